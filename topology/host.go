@@ -7,12 +7,51 @@ package topology
 
 // Host is one machine's hardware at one moment.
 type Host struct {
+	// Name is the host name.
+	Name string
+	CPU  CPU
+	// Nodes holds the NUMA nodes, ordered by ID.
+	Nodes []Node
 	// Devices holds every PCI function, ordered by address.
 	Devices []*Device
 	// RDMA holds every RDMA device, software ones included, ordered by name.
 	RDMA []*RDMADevice
 	// IOMMU says whether the kernel has IOMMU groups; nil if the source cannot tell.
 	IOMMU *bool
+	// Unknown gives the reason for each kind of fact that the source lacks.
+	// Where a fact is listed, an empty field does not mean "none".
+	Unknown map[Fact]string
+}
+
+// Fact names a kind of information that a source may lack.
+type Fact string
+
+// The facts that can be unknown.
+const (
+	FactTree         Fact = "tree"         // Device.Parent and Device.RootComplex
+	FactNUMA         Fact = "numa"         // Device.NUMANode
+	FactLinks        Fact = "links"        // Device.Link
+	FactBARs         Fact = "bars"         // Device.BARs
+	FactDrivers      Fact = "drivers"      // Device.Driver
+	FactIOMMU        Fact = "iommu"        // Host.IOMMU and Device.IOMMUGroup
+	FactCapabilities Fact = "capabilities" // Device.ACS and Device.ATS
+	FactSRIOV        Fact = "sriov"        // Device.SRIOV
+	FactInterfaces   Fact = "interfaces"   // Device.Netdevs and Device.RDMA
+)
+
+// CPU identifies the processor.
+type CPU struct {
+	Arch   string // as uname -m prints it
+	Vendor string // such as GenuineIntel
+	Family *int   // as /proc/cpuinfo prints it
+	Model  *int
+}
+
+// Node is a NUMA node.
+type Node struct {
+	ID          int
+	CPUs        []int // ascending; empty on a node of memory only, or when unknown
+	MemoryBytes *uint64
 }
 
 // Kind is the role of a PCI function.
@@ -20,69 +59,13 @@ type Kind string
 
 // The roles that hydra tells apart.
 const (
-	KindGPU    Kind = "gpu"
-	KindNIC    Kind = "nic" // a network PF; in a guest, also a passed-through VF
-	KindVF     Kind = "vf"
-	KindBridge Kind = "bridge"
-	KindOther  Kind = "other"
+	KindGPU      Kind = "gpu"
+	KindNVSwitch Kind = "nvswitch"
+	KindNIC      Kind = "nic" // a network PF; in a guest, also a passed-through VF
+	KindVF       Kind = "vf"
+	KindBridge   Kind = "bridge"
+	KindOther    Kind = "other"
 )
-
-// Device is one PCI function.
-type Device struct {
-	Address  string // such as 0000:3b:00.0
-	Kind     Kind
-	Name     string // from pci.ids
-	VendorID uint16
-	DeviceID uint16
-	Class    uint32 // 24 bits: class, subclass, interface
-	Driver   string // empty when unbound or unknown
-
-	NUMANode   *int
-	IOMMUGroup *int
-
-	Parent *Device // the bridge above; nil on a root bus
-	SRIOV  *SRIOV  // nil without the capability
-	PF     *Device // set on a VF
-
-	Netdevs []string
-	RDMA    []*RDMADevice
-}
-
-// SRIOV is the SR-IOV state of a PF.
-type SRIOV struct {
-	TotalVFs *int      // sriov_totalvfs
-	VFs      []*Device // by VF index, from the virtfnN links
-}
-
-// RDMADevice is an entry of /sys/class/infiniband.
-type RDMADevice struct {
-	Name string
-	// Software is true for SoftRoCE and software iWARP.
-	Software bool
-}
-
-// Path is how far apart two devices are, as nvidia-smi topo -m means it.
-type Path string
-
-// The path classes, nearest first.
-const (
-	PIX  Path = "PIX"  // at most one PCIe switch
-	PXB  Path = "PXB"  // several switches, no host bridge
-	PHB  Path = "PHB"  // one host bridge
-	NODE Path = "NODE" // several host bridges of one NUMA node
-	SYS  Path = "SYS"  // across NUMA nodes
-)
-
-// Distance orders paths: smaller is nearer, and an unknown path is farthest.
-func (p Path) Distance() int {
-	nearestFirst := []Path{PIX, PXB, PHB, NODE, SYS}
-	for distance, class := range nearestFirst {
-		if p == class {
-			return distance
-		}
-	}
-	return len(nearestFirst)
-}
 
 // Device returns the function at a full PCI address, or nil.
 func (h *Host) Device(address string) *Device {

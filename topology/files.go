@@ -1,0 +1,124 @@
+package topology
+
+import (
+	"io/fs"
+	"path"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"unicode"
+)
+
+// files reads attributes. Whatever cannot be read comes back empty: devices
+// vanish during a scan, and captures leave files out.
+type files struct{ root fs.FS }
+
+func (f files) bytes(name string) []byte {
+	data, _ := fs.ReadFile(f.root, name)
+	return data
+}
+
+// text returns a one-line attribute.
+func (f files) text(name string) string { return printable(string(f.bytes(name))) }
+
+func (f files) hex(name string) uint64 {
+	value, _ := strconv.ParseUint(strings.TrimPrefix(f.text(name), "0x"), 16, 64)
+	return value
+}
+
+// number returns nil for a negative number too, the kernel's way to say "none".
+func (f files) number(name string) *int { return parseNumber(f.text(name)) }
+
+func (f files) link(name string) string {
+	target, _ := fs.ReadLink(f.root, name)
+	return target
+}
+
+// linkName returns the last element of a link's target.
+func (f files) linkName(name string) string {
+	target := f.link(name)
+	if target == "" {
+		return ""
+	}
+	return printable(path.Base(target))
+}
+
+func (f files) list(dir string) []string {
+	entries, _ := fs.ReadDir(f.root, dir)
+	names := make([]string, len(entries))
+	for i, entry := range entries {
+		names[i] = entry.Name()
+	}
+	return names
+}
+
+// numbered returns, in order, each N for which names holds prefixN.
+func numbered(names []string, prefix string) []int {
+	var numbers []int
+	for _, name := range names {
+		if suffix, ok := strings.CutPrefix(name, prefix); ok {
+			if number := parseNumber(suffix); number != nil {
+				numbers = append(numbers, *number)
+			}
+		}
+	}
+	slices.Sort(numbers)
+	return numbers
+}
+
+func (f files) exists(name string) bool {
+	_, err := fs.Stat(f.root, name)
+	return err == nil
+}
+
+func parseNumber(text string) *int {
+	base := 10
+	if digits, isHex := strings.CutPrefix(text, "0x"); isHex {
+		text, base = digits, 16
+	}
+	value, err := strconv.ParseUint(text, base, 31)
+	if err != nil {
+		return nil
+	}
+	return new(int(value))
+}
+
+// leadingNumber reads the 16 of "16.0 GT/s PCIe" or "16GT/s"; it is 0 for "Unknown".
+func leadingNumber(text string) float64 {
+	rest := strings.TrimLeft(text, "0123456789.")
+	value, err := strconv.ParseFloat(text[:len(text)-len(rest)], 64)
+	if err != nil {
+		return 0
+	}
+	return value
+}
+
+// printable keeps a capture from sending control codes to a terminal, and
+// drops the zeros that tar pads sysfs files with.
+func printable(text string) string {
+	return strings.TrimSpace(strings.Map(func(r rune) rune {
+		if !unicode.IsGraphic(r) {
+			return -1
+		}
+		return r
+	}, text))
+}
+
+// inParallel calls read for each item. Reading is bound by system calls, and on
+// real hardware by slow configuration cycles.
+func inParallel[T any](items []T, read func(T)) {
+	const mostReaders = 8
+	var next atomic.Int64
+	var readers sync.WaitGroup
+	for range min(runtime.GOMAXPROCS(0), mostReaders, len(items)) {
+		readers.Go(func() {
+			for i := next.Add(1) - 1; i < int64(len(items)); i = next.Add(1) - 1 {
+				read(items[i])
+			}
+		})
+	}
+	readers.Wait()
+}

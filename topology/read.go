@@ -1,0 +1,255 @@
+package topology
+
+import (
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"hydra/topology/internal/pciids"
+)
+
+const (
+	pciDevicesDir = "sys/bus/pci/devices"
+	allDevicesDir = "sys/devices"
+)
+
+// function is a device while sysfs is being read.
+type function struct {
+	Device
+	dir           string
+	parentAddress string
+	// The has fields show what kinds of file a capture took along.
+	hasConfig, hasResource bool
+	vanished               bool
+}
+
+// Read describes the host whose sys and proc folders are in root, such as
+// os.DirFS("/"). root must implement fs.ReadLinkFS and allow concurrent use.
+// Device names come from the pci.ids of the machine that runs Read.
+//
+// Read needs no privileges, though without them ACS and ATS are unknown. It
+// never opens sriov_numvfs, which blocks while VFs are being removed.
+func Read(root fs.FS) (*Host, error) {
+	f := files{root}
+	if !slices.ContainsFunc([]string{allDevicesDir, pciDevicesDir, rdmaClassDir}, f.exists) {
+		return nil, errors.New("found no sysfs: there is no sys/devices, sys/bus/pci or sys/class/infiniband")
+	}
+	// Loading the names overlaps with the scan.
+	go pciids.Installed()
+
+	host := &Host{Name: f.text("proc/sys/kernel/hostname"), CPU: f.cpu(), Nodes: f.nodes()}
+	functions := f.scan(host.Nodes)
+	byAddress := make(map[string]*function, len(functions))
+	for _, fn := range functions {
+		byAddress[fn.Address] = fn
+		host.Devices = append(host.Devices, &fn.Device)
+	}
+	for _, fn := range functions {
+		// Only a parent whose folder holds the child's is taken, so no capture can make a loop.
+		if parent := byAddress[fn.parentAddress]; parent != nil && strings.HasPrefix(fn.dir, parent.dir+"/") {
+			fn.Parent = &parent.Device
+		}
+	}
+	f.attachNetdevs(byAddress)
+	host.RDMA = f.rdmaDevices(byAddress)
+	f.noteOmissions(host, functions)
+	host.complete()
+	return host, nil
+}
+
+// scan reads every PCI function. VFs are most of a large host and differ from
+// their siblings in little, so they are found first and read in part.
+func (f files) scan(nodes []Node) []*function {
+	functions := f.findFunctions()
+	byAddress := make(map[string]*function, len(functions))
+	for _, fn := range functions {
+		byAddress[fn.Address] = fn
+	}
+	var physical []*function
+	templates := map[*function]*function{}
+	// A VF's address is above its PF's, so a PF is always met first.
+	for _, fn := range functions {
+		if fn.PF != nil {
+			continue
+		}
+		physical = append(physical, fn)
+		f.locate(fn)
+		var first *function
+		for _, address := range f.readSRIOV(fn) {
+			vf := byAddress[address]
+			if vf == nil || vf.PF != nil || compareAddresses(address, fn.Address) <= 0 {
+				continue
+			}
+			fn.adopt(&vf.Device)
+			vf.dir, vf.parentAddress, vf.RootComplex = path.Dir(fn.dir)+"/"+address, fn.parentAddress, fn.RootComplex
+			if first == nil {
+				first = vf
+			}
+			templates[vf] = first
+		}
+	}
+	inParallel(functions, func(fn *function) {
+		if template := templates[fn]; template == nil || template == fn {
+			f.readIdentity(fn)
+		}
+		f.readBindings(fn)
+	})
+	inParallel(physical, func(fn *function) { f.readPhysical(fn, nodes) })
+	for _, fn := range functions {
+		if template := templates[fn]; template != nil {
+			f.completeVF(fn, template)
+		}
+	}
+	return withoutVanished(functions)
+}
+
+// findFunctions lists the functions in address order.
+func (f files) findFunctions() []*function {
+	var functions []*function
+	for _, name := range f.list(pciDevicesDir) {
+		if isFullAddress(name) {
+			functions = append(functions, &function{Device: Device{Address: name}})
+		}
+	}
+	if len(functions) == 0 {
+		functions = f.walk(allDevicesDir)
+	}
+	slices.SortFunc(functions, func(a, b *function) int { return compareAddresses(a.Address, b.Address) })
+	return slices.CompactFunc(functions, func(a, b *function) bool { return a.Address == b.Address })
+}
+
+// walk finds the functions of a capture that left sys/bus out.
+func (f files) walk(dir string) []*function {
+	var found []*function
+	for _, name := range f.list(dir) {
+		child := dir + "/" + name
+		isFunction := isFullAddress(name)
+		if (!isFunction && rootBusOf(name) == "") || f.link(child) != "" {
+			continue
+		}
+		if isFunction {
+			found = append(found, &function{Device: Device{Address: name}, dir: child})
+		}
+		found = append(found, f.walk(child)...)
+	}
+	return found
+}
+
+func isFullAddress(name string) bool {
+	_, ok := parseAddress(name)
+	return ok && len(name) >= len("0000:00:00.0")
+}
+
+// rootBusOf returns the 0000:3a of a folder named pci0000:3a, or "".
+func rootBusOf(name string) string {
+	if bus, ok := strings.CutPrefix(name, "pci"); ok && isFullAddress(bus+":00.0") {
+		return bus
+	}
+	return ""
+}
+
+// locate finds fn's folder, whose path spells out its place in the tree.
+func (f files) locate(fn *function) {
+	if fn.dir == "" {
+		fn.dir = f.resolve(pciDevicesDir + "/" + fn.Address)
+	}
+	if above := path.Base(path.Dir(fn.dir)); isFullAddress(above) {
+		fn.parentAddress = above
+	}
+	// The outermost root bus counts: a VMD domain hangs below a real one.
+	for element := range strings.SplitSeq(fn.dir, "/") {
+		if fn.RootComplex = rootBusOf(element); fn.RootComplex != "" {
+			return
+		}
+	}
+}
+
+// resolve follows a link in a folder whose own path holds none.
+func (f files) resolve(name string) string {
+	target := f.link(name)
+	if target == "" {
+		return name
+	}
+	if _, inSysfs, found := strings.Cut(target, "/sys/devices/"); found {
+		return path.Join(allDevicesDir, inSysfs)
+	}
+	return path.Join(path.Dir(name), target)
+}
+
+// readSRIOV returns the addresses of fn's VFs by index.
+func (f files) readSRIOV(fn *function) []string {
+	if total := f.number(fn.dir + "/sriov_totalvfs"); total != nil {
+		fn.SRIOV = &SRIOV{TotalVFs: total}
+	}
+	// The kernel numbers VFs without gaps, and a 16-bit register counts them.
+	var addresses []string
+	for index := range 1 << 16 {
+		address := f.linkName(fn.dir + "/virtfn" + strconv.Itoa(index))
+		if address == "" {
+			break
+		}
+		addresses = append(addresses, address)
+	}
+	return addresses
+}
+
+func withoutVanished(functions []*function) []*function {
+	gone := map[*Device]bool{}
+	for _, fn := range functions {
+		if fn.vanished || gone[fn.PF] {
+			gone[&fn.Device] = true
+		}
+	}
+	for _, fn := range functions {
+		if fn.SRIOV != nil {
+			fn.SRIOV.VFs = slices.DeleteFunc(fn.SRIOV.VFs, func(vf *Device) bool { return gone[vf] })
+		}
+	}
+	return slices.DeleteFunc(functions, func(fn *function) bool { return gone[&fn.Device] })
+}
+
+// noteOmissions tells a host that has none of something from a capture that
+// did not take it along.
+func (f files) noteOmissions(host *Host, functions []*function) {
+	some := func(has func(*function) bool) bool { return slices.ContainsFunc(functions, has) }
+	wholeSysfs := f.exists("sys/kernel/uevent_seqnum")
+	wholeDevices := wholeSysfs || some(func(fn *function) bool { return fn.hasConfig })
+	switch {
+	case some(func(fn *function) bool { return fn.IOMMUGroup != nil }):
+		host.IOMMU = new(true)
+	case wholeSysfs || f.exists("sys/kernel/iommu_groups"):
+		host.IOMMU = new(false)
+	default:
+		host.lacks("the capture has no iommu_group links", FactIOMMU)
+	}
+	if !wholeDevices && !some(func(fn *function) bool { return fn.SRIOV != nil }) {
+		host.lacks("the capture has no sriov_totalvfs files", FactSRIOV)
+	}
+	if !wholeSysfs && !some(func(fn *function) bool { return fn.Driver != "" }) {
+		host.lacks("the capture has no driver links", FactDrivers)
+	}
+	if !wholeDevices && !some(func(fn *function) bool { return fn.hasResource }) {
+		host.lacks("the capture has no resource files", FactBARs)
+	}
+	if !some(func(fn *function) bool { return fn.Link != nil }) {
+		host.lacks("no device reports a PCIe link speed", FactLinks)
+	}
+	if !wholeSysfs && len(host.RDMA) == 0 && !f.exists(rdmaClassDir) {
+		host.lacks("the capture has no sys/class/infiniband", FactInterfaces)
+	}
+	switch {
+	case !some(func(fn *function) bool { return fn.hasConfig }):
+		host.lacks("the source has no PCI configuration space", FactCapabilities)
+	case some(func(fn *function) bool { return fn.PF == nil && !fn.CapabilitiesKnown && matters(&fn.Device) }):
+		host.lacks("configuration space was read only in part; reading all of it takes root", FactCapabilities)
+	}
+}
+
+// matters says whether d can be on a GPU's path to a NIC.
+func matters(d *Device) bool {
+	kind := kindOf(d)
+	return kind == KindBridge || kind == KindGPU || kind == KindNIC
+}

@@ -1,0 +1,135 @@
+package topology
+
+import (
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	netClassDir  = "sys/class/net"
+	rdmaClassDir = "sys/class/infiniband"
+
+	// The kernel fills a GID table from the front, so this many unused entries
+	// in a row end it. Reading all 256 of each port would dominate the scan.
+	unusedGIDsAtEnd = 8
+)
+
+// classEntry is a netdev or an RDMA device, with the function that it is on.
+type classEntry struct {
+	name, dir string
+	owner     *function
+}
+
+// classEntries lists a class. If that leads to no function, the NICs are asked
+// themselves, since some captures hold only one of the two views.
+func (f files) classEntries(classDir string, byAddress map[string]*function) []*classEntry {
+	var entries []*classEntry
+	for _, name := range f.list(classDir) {
+		entries = append(entries, &classEntry{name: printable(name), dir: classDir + "/" + name})
+	}
+	inParallel(entries, func(entry *classEntry) {
+		entry.dir = f.resolve(entry.dir)
+		if entry.owner = ownerOf(entry.dir, byAddress); entry.owner == nil {
+			entry.owner = ownerOf(f.link(entry.dir+"/device"), byAddress)
+		}
+	})
+	if slices.ContainsFunc(entries, func(entry *classEntry) bool { return entry.owner != nil }) {
+		return entries
+	}
+	for _, fn := range byAddress {
+		if fn.PF == nil && kindOf(&fn.Device) != KindNIC {
+			continue
+		}
+		dir := fn.dir + "/" + path.Base(classDir)
+		for _, name := range f.list(dir) {
+			entries = append(entries, &classEntry{printable(name), dir + "/" + name, fn})
+		}
+	}
+	// Of two entries with one name, the one with an owner stays.
+	slices.Reverse(entries)
+	slices.SortStableFunc(entries, func(a, b *classEntry) int { return strings.Compare(a.name, b.name) })
+	return slices.CompactFunc(entries, func(a, b *classEntry) bool { return a.name == b.name })
+}
+
+// ownerOf returns the innermost function in a sysfs path.
+func ownerOf(dir string, byAddress map[string]*function) *function {
+	for dir != "" {
+		start := strings.LastIndexByte(dir, '/')
+		if fn := byAddress[dir[start+1:]]; fn != nil {
+			return fn
+		}
+		dir = dir[:max(start, 0)]
+	}
+	return nil
+}
+
+func (f files) attachNetdevs(byAddress map[string]*function) {
+	for _, entry := range f.classEntries(netClassDir, byAddress) {
+		if entry.owner != nil {
+			entry.owner.Netdevs = append(entry.owner.Netdevs, entry.name)
+		}
+	}
+}
+
+func (f files) rdmaDevices(byAddress map[string]*function) []*RDMADevice {
+	entries := f.classEntries(rdmaClassDir, byAddress)
+	devices := make([]*RDMADevice, len(entries))
+	byEntry := make(map[*classEntry]*RDMADevice, len(entries))
+	for i, entry := range entries {
+		devices[i] = &RDMADevice{Name: entry.name}
+		byEntry[entry] = devices[i]
+		if entry.owner != nil {
+			entry.owner.RDMA = append(entry.owner.RDMA, devices[i])
+		}
+	}
+	inParallel(entries, func(entry *classEntry) { f.readRDMA(entry, byEntry[entry]) })
+	return devices
+}
+
+func (f files) readRDMA(entry *classEntry, device *RDMADevice) {
+	device.NodeGUID = f.text(entry.dir + "/node_guid")
+	device.Firmware = f.text(entry.dir + "/fw_ver")
+	// rxe names its netdev in "parent". siw, and rxe on older kernels,
+	// hang below the NIC that they run on, so the place does not tell.
+	description := f.text(entry.dir + "/node_desc")
+	device.Software = description == "rxe" || strings.HasPrefix(description, "Software iWARP") ||
+		strings.Contains(entry.dir, "/virtual/") || (description == "" && f.exists(entry.dir+"/parent"))
+	for _, number := range numbered(f.list(entry.dir+"/ports"), "") {
+		device.Ports = append(device.Ports, f.rdmaPort(entry.dir+"/ports/"+strconv.Itoa(number), number))
+	}
+}
+
+func (f files) rdmaPort(dir string, number int) RDMAPort {
+	port := RDMAPort{Number: number, LinkLayer: f.text(dir + "/link_layer")}
+	_, port.State, _ = strings.Cut(f.text(dir+"/state"), ": ")
+	if rate := leadingNumber(f.text(dir + "/rate")); rate > 0 {
+		port.Gbps = &rate
+	}
+	isEthernet := port.LinkLayer == "Ethernet"
+	if !isEthernet {
+		port.LID = f.number(dir + "/lid")
+	}
+	for index, unused := 0, 0; unused < unusedGIDsAtEnd; index++ {
+		entry := strconv.Itoa(index)
+		gid := GID{Index: index, Value: f.text(dir + "/gids/" + entry)}
+		if !isUsedGID(gid.Value) {
+			unused++
+			continue
+		}
+		unused = 0
+		gid.Type = f.text(dir + "/gid_attrs/types/" + entry)
+		if isEthernet {
+			gid.Netdev = f.text(dir + "/gid_attrs/ndevs/" + entry)
+		}
+		port.GIDs = append(port.GIDs, gid)
+	}
+	return port
+}
+
+// isUsedGID is false for zeros, and for the bare default prefix that fills an
+// InfiniBand table.
+func isUsedGID(gid string) bool {
+	return strings.Trim(strings.TrimPrefix(gid, "fe80"), "0:") != ""
+}

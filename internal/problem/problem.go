@@ -29,3 +29,20 @@ func IsInput(err error) bool {
 	var p *Problem
 	return errors.As(err, &p) && p.input
 }
+
+// Cause returns err's message without a fix, for use within a sentence.
+func Cause(err error) string {
+	if p, ok := errors.AsType[*Problem](err); ok {
+		return p.Cause
+	}
+	return err.Error()
+}
+
+// WithFix adds another way out to a Problem.
+func WithFix(err error, fix string) error {
+	p, ok := errors.AsType[*Problem](err)
+	if !ok {
+		return err
+	}
+	return &Problem{Cause: p.Cause, Fix: p.Fix + "; " + fix, input: p.input}
+}

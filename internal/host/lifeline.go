@@ -1,0 +1,124 @@
+package host
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// markLifelines finds the interfaces whose loss would cut the host off.
+func markLifelines(network *Network, byIndex map[int]*Interface) error {
+	defaults, err := defaultRouteLinks()
+	if err != nil {
+		return fmt.Errorf("list routes: %w", err)
+	}
+	for _, index := range defaults {
+		network.markLifeline(byIndex[index], "the default route")
+	}
+	for _, session := range sshSessions() {
+		routes, _ := netlink.RouteGetWithOptions(session.peer, &netlink.RouteGetOptions{SrcAddr: session.local})
+		for _, route := range routes {
+			network.markLifeline(byIndex[route.LinkIndex], "an ssh session")
+		}
+	}
+	return nil
+}
+
+// markLifeline marks an interface and everything that it stands on.
+func (n *Network) markLifeline(link *Interface, reason string) {
+	if link == nil || link.Lifeline != "" {
+		return
+	}
+	link.Lifeline = reason
+	if !strings.Contains(reason, ", through ") {
+		reason += ", through " + link.Name
+	}
+	for _, lower := range n.Interfaces {
+		// Open vSwitch does not tell the kernel which of its bridges a port is in.
+		sameSwitch := link.Kind == "openvswitch" && slices.Contains(lower.Uppers, "ovs-system")
+		if sameSwitch || slices.Contains(lower.Uppers, link.Name) {
+			n.markLifeline(lower, reason)
+		}
+	}
+}
+
+// defaultRouteLinks reads the main table only: RDMA hosts often give each rail
+// a table with a default route of its own.
+func defaultRouteLinks() ([]int, error) {
+	var links []int
+	hasIPv4 := false
+	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
+		routes, err := consistently(func() ([]netlink.Route, error) { return netlink.RouteList(nil, family) })
+		if err != nil {
+			return nil, err
+		}
+		for _, route := range routes {
+			// Any port that comes up may hear a router advertisement.
+			if !isDefault(route) || (route.Protocol == unix.RTPROT_RA && hasIPv4) {
+				continue
+			}
+			hasIPv4 = hasIPv4 || family == netlink.FAMILY_V4
+			links = append(links, route.LinkIndex)
+			for _, hop := range route.MultiPath {
+				links = append(links, hop.LinkIndex)
+			}
+		}
+	}
+	return links, nil
+}
+
+func isDefault(route netlink.Route) bool {
+	if route.Dst == nil {
+		return true
+	}
+	ones, _ := route.Dst.Mask.Size()
+	return ones == 0
+}
+
+type session struct{ local, peer net.IP }
+
+// sshSessions finds the session that runs hydra, whatever its port, and every
+// other one on port 22.
+func sshSessions() []session {
+	sessions := inheritedSession()
+	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
+		sockets, _ := netlink.SocketDiagTCP(family)
+		for _, socket := range sockets {
+			if socket.State == netlink.TCP_ESTABLISHED && socket.ID.SourcePort == 22 {
+				sessions = append(sessions, session{local: socket.ID.Source, peer: socket.ID.Destination})
+			}
+		}
+	}
+	return sessions
+}
+
+// inheritedSession looks through hydra's ancestors, since sudo drops the variable.
+func inheritedSession() []session {
+	for pid := os.Getpid(); pid > 1; pid = parentOf(pid) {
+		environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+		for variable := range strings.SplitSeq(string(environment), "\x00") {
+			value, ok := strings.CutPrefix(variable, "SSH_CONNECTION=")
+			if fields := strings.Fields(value); ok && len(fields) == 4 && net.ParseIP(fields[0]) != nil {
+				return []session{{local: net.ParseIP(fields[2]), peer: net.ParseIP(fields[0])}}
+			}
+		}
+	}
+	return nil
+}
+
+func parentOf(pid int) int {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	for line := range strings.Lines(string(status)) {
+		if value, ok := strings.CutPrefix(line, "PPid:"); ok {
+			parent, _ := strconv.Atoi(strings.TrimSpace(value))
+			return parent
+		}
+	}
+	return 0
+}

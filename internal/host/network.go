@@ -1,0 +1,208 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"hydra/topology"
+	"hydra/vf"
+)
+
+// Network is the host's own networking.
+type Network struct {
+	Interfaces []*Interface `json:"interfaces"`
+	// Ports holds every network PF that has an interface, by PCI address.
+	Ports map[string]*Port `json:"ports"`
+}
+
+// Interface is a network interface of the host's own namespace.
+type Interface struct {
+	Name string `json:"name"`
+	// Function is its PCI address, if it has one.
+	Function string `json:"function,omitempty"`
+	// Kind is bond, bridge, vlan and so on, or device for hardware.
+	Kind       string `json:"kind"`
+	MAC        string `json:"mac,omitempty"`
+	MTU        int    `json:"mtu"`
+	Up         bool   `json:"up"`
+	Carrier    bool   `json:"carrier"`
+	InfiniBand bool   `json:"infiniband,omitempty"`
+	// Addresses leaves out link-local IPv6, which every interface gets by itself.
+	Addresses []string `json:"addresses,omitempty"`
+	// Uppers are the bonds, bridges, VLANs and the like that stand on it.
+	Uppers []string `json:"uppers,omitempty"`
+	// Lifeline says how the host depends on it, such as "the default route".
+	Lifeline string `json:"lifeline,omitempty"`
+}
+
+// Port is the network side of a PF.
+type Port struct {
+	Interface string `json:"interface"`
+	// VFs is nil if the driver did not report them.
+	VFs map[int]vf.Settings `json:"vfs,omitempty"`
+	// VFOffset and VFStride give the addresses of VFs that do not exist yet.
+	VFOffset int `json:"vf_offset,omitempty"`
+	VFStride int `json:"vf_stride,omitempty"`
+}
+
+// Interface returns the interface of that name, or nil.
+func (n *Network) Interface(name string) *Interface {
+	if n == nil {
+		return nil
+	}
+	if at := slices.IndexFunc(n.Interfaces, func(i *Interface) bool { return i.Name == name }); at >= 0 {
+		return n.Interfaces[at]
+	}
+	return nil
+}
+
+// Of returns the interfaces of a PCI function.
+func (n *Network) Of(address string) []*Interface {
+	if n == nil {
+		return nil
+	}
+	var found []*Interface
+	for _, link := range n.Interfaces {
+		if link.Function == address {
+			found = append(found, link)
+		}
+	}
+	return found
+}
+
+// Port returns a PF's network side and its own interface, or nils.
+func (n *Network) Port(pf string) (*Port, *Interface) {
+	if n == nil || n.Ports[pf] == nil || n.Interface(n.Ports[pf].Interface) == nil {
+		return nil, nil
+	}
+	return n.Ports[pf], n.Interface(n.Ports[pf].Interface)
+}
+
+// VFAddress predicts where a PF's VF is or will be.
+func (p *Port) VFAddress(pf string, index int) string {
+	var domain, bus, slot, function int
+	if _, err := fmt.Sscanf(pf, "%x:%x:%x.%x", &domain, &bus, &slot, &function); err != nil || p.VFOffset == 0 {
+		return ""
+	}
+	id := (bus<<8 | slot<<3 | function) + p.VFOffset + index*p.VFStride
+	return fmt.Sprintf("%04x:%02x:%02x.%x", domain, id>>8, id>>3&0x1f, id&7)
+}
+
+func observeNetwork(hardware *topology.Host) (*Network, error) {
+	network, byIndex, err := ObserveInterfaces()
+	if err != nil {
+		return nil, err
+	}
+	for _, nic := range hardware.NICs() {
+		_, index, err := vf.Netdev(nic.Address)
+		if err != nil || byIndex[index] == nil {
+			continue
+		}
+		port := &Port{Interface: byIndex[index].Name}
+		if nic.SRIOV != nil {
+			port.VFs, _ = vf.ReadSettings(nic.Address)
+			port.VFOffset, port.VFStride = pciNumber(nic.Address, "sriov_offset"), pciNumber(nic.Address, "sriov_stride")
+		}
+		network.Ports[nic.Address] = port
+	}
+	return network, nil
+}
+
+func pciNumber(address, attribute string) int {
+	text, _ := os.ReadFile(filepath.Join("/sys/bus/pci/devices", address, attribute))
+	number, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return number
+}
+
+// ObserveInterfaces reads the interfaces without the PFs' ports, and returns
+// them by index too.
+func ObserveInterfaces() (*Network, map[int]*Interface, error) {
+	links, err := consistently(listLinks)
+	if err != nil {
+		return nil, nil, fmt.Errorf("list interfaces: %w", err)
+	}
+	network, byIndex := &Network{Ports: map[string]*Port{}}, map[int]*Interface{}
+	for _, link := range links {
+		attrs := link.Attrs()
+		byIndex[attrs.Index] = &Interface{
+			Name: attrs.Name, Function: functionOf(attrs.Name), Kind: link.Type(), MAC: attrs.HardwareAddr.String(), MTU: attrs.MTU,
+			Up: attrs.Flags&net.FlagUp != 0, Carrier: attrs.RawFlags&unix.IFF_LOWER_UP != 0, InfiniBand: attrs.EncapType == "infiniband",
+			Uppers: uppersOf(attrs.Name),
+		}
+		network.Interfaces = append(network.Interfaces, byIndex[attrs.Index])
+	}
+	addresses, err := consistently(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	if err != nil {
+		return nil, nil, fmt.Errorf("list addresses: %w", err)
+	}
+	for _, address := range addresses {
+		if link := byIndex[address.LinkIndex]; link != nil && (address.IP.To4() != nil || !address.IP.IsLinkLocalUnicast()) {
+			link.Addresses = append(link.Addresses, address.IPNet.String())
+		}
+	}
+	return network, byIndex, markLifelines(network, byIndex)
+}
+
+// listLinks does not ask for VFs, unlike the library's LinkList, which fails
+// beside a PF that has more than 221.
+func listLinks() ([]netlink.Link, error) {
+	request := nl.NewNetlinkRequest(unix.RTM_GETLINK, unix.NLM_F_DUMP)
+	request.AddData(nl.NewIfInfomsg(unix.AF_UNSPEC))
+	messages, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
+	if err != nil {
+		return nil, err
+	}
+	links := make([]netlink.Link, len(messages))
+	for i, message := range messages {
+		if links[i], err = netlink.LinkDeserialize(nil, message); err != nil {
+			return nil, err
+		}
+	}
+	return links, nil
+}
+
+// consistently repeats a dump that the kernel changed under.
+func consistently[T any](dump func() (T, error)) (result T, err error) {
+	for range 10 {
+		if result, err = dump(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+			break
+		}
+	}
+	return result, err
+}
+
+func functionOf(name string) string {
+	device, err := filepath.EvalSymlinks(filepath.Join("/sys/class/net", name, "device"))
+	if err != nil {
+		return ""
+	}
+	// A virtio interface sits one level below its PCI function.
+	if strings.HasPrefix(filepath.Base(device), "virtio") {
+		device = filepath.Dir(device)
+	}
+	if _, err := os.Lstat(filepath.Join("/sys/bus/pci/devices", filepath.Base(device))); err != nil {
+		return ""
+	}
+	return filepath.Base(device)
+}
+
+func uppersOf(name string) []string {
+	entries, _ := os.ReadDir(filepath.Join("/sys/class/net", name))
+	var uppers []string
+	for _, entry := range entries {
+		if upper, ok := strings.CutPrefix(entry.Name(), "upper_"); ok {
+			uppers = append(uppers, upper)
+		}
+	}
+	return uppers
+}

@@ -1,0 +1,128 @@
+// Package host observes a machine into one plain value, which placing,
+// planning and guards then judge without touching the machine again.
+package host
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"hydra/internal/journal"
+	"hydra/internal/problem"
+	"hydra/topology"
+	"hydra/vf"
+	"hydra/vm"
+)
+
+// State is a machine at one moment, live or captured.
+type State struct {
+	Topology *topology.Host
+	Facts
+}
+
+// Facts is what sysfs does not tell. A nil field is unknown.
+type Facts struct {
+	// ID is stable for one installation, and does not reveal its machine ID.
+	ID              string        `json:"id,omitempty"`
+	MemoryAvailable *uint64       `json:"memory_available"`
+	Network         *Network      `json:"network"`
+	Libvirt         *vm.Inventory `json:"libvirt"`
+	// Holders has the processes that have a PCI function open, by its address.
+	Holders map[string][]vf.Process `json:"holders"`
+	Journal []*journal.Entry        `json:"journal"`
+	// Unknown gives the reason for each nil field, by its JSON name.
+	Unknown map[string]string `json:"unknown,omitempty"`
+}
+
+// RequireRoot refuses what only root can do.
+func RequireRoot(purpose string) error {
+	if os.Geteuid() == 0 {
+		return nil
+	}
+	return problem.New("hydra needs root to "+purpose, "run it with sudo")
+}
+
+// Observe reads this machine. What cannot be read is unknown, not an error.
+func Observe(ctx context.Context) (*State, error) {
+	conn, connectErr := vm.Connect(ctx)
+	if connectErr == nil {
+		defer conn.Close()
+	}
+	state, err := ObserveWith(ctx, conn)
+	if err == nil && connectErr != nil {
+		state.note("libvirt", connectErr)
+	}
+	return state, err
+}
+
+// ObserveWith is Observe for a caller that has a connection, or knows that
+// there is no libvirt. Failing to read a connected libvirt is an error.
+func ObserveWith(ctx context.Context, conn *vm.Conn) (*State, error) {
+	hardware, err := topology.Read(os.DirFS("/"))
+	if err != nil {
+		return nil, err
+	}
+	state := &State{Topology: hardware, Facts: Facts{ID: ID(), Unknown: map[string]string{}}}
+	if conn != nil {
+		if state.Libvirt, err = conn.Inventory(ctx); err != nil {
+			return nil, err
+		}
+	}
+	state.MemoryAvailable, err = memoryAvailable()
+	state.note("memory_available", err)
+	state.Network, err = observeNetwork(hardware)
+	state.note("network", err)
+	state.Holders, err = holders(hardware)
+	state.note("holders", err)
+	state.Journal, err = journal.Read(journal.Dir)
+	state.note("journal", err)
+	return state, nil
+}
+
+func (f *Facts) note(fact string, err error) {
+	if err != nil {
+		f.Unknown[fact] = problem.Cause(err)
+	}
+}
+
+// ID identifies this installation, for identities that must differ among hosts.
+func ID() string {
+	machine, _ := os.ReadFile("/etc/machine-id")
+	source := strings.TrimSpace(string(machine))
+	if source == "" {
+		source, _ = os.Hostname()
+	}
+	sum := sha256.Sum256([]byte("hydra/" + source))
+	return hex.EncodeToString(sum[:8])
+}
+
+func memoryAvailable() (*uint64, error) {
+	meminfo, err := os.ReadFile("/proc/meminfo")
+	if err != nil {
+		return nil, err
+	}
+	for line := range strings.Lines(string(meminfo)) {
+		var kib uint64
+		if _, err := fmt.Sscanf(line, "MemAvailable: %d kB", &kib); err == nil {
+			return new(kib << 10), nil
+		}
+	}
+	return nil, errors.New("/proc/meminfo has no MemAvailable")
+}
+
+func holders(hardware *topology.Host) (map[string][]vf.Process, error) {
+	if err := RequireRoot("see other users' processes"); err != nil {
+		return nil, err
+	}
+	var addresses []string
+	for _, device := range hardware.Devices {
+		if device.Kind != topology.KindBridge && device.Driver != "" {
+			addresses = append(addresses, device.Address)
+		}
+	}
+	return vf.Holders(addresses...)
+}

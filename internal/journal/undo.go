@@ -1,0 +1,136 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Owned returns what releasing owner would visit, newest first.
+func Owned(entries []*Entry, catalog Catalog, owner string, purge bool) []*Entry {
+	return newestFirst(entries, func(e *Entry) bool {
+		return e.OwnedBy(owner) && (purge || !e.Done || !catalog[e.Kind].Kept)
+	})
+}
+
+func newestFirst(entries []*Entry, wanted func(*Entry) bool) []*Entry {
+	var found []*Entry
+	for _, entry := range slices.Backward(entries) {
+		if wanted(entry) {
+			found = append(found, entry)
+		}
+	}
+	return found
+}
+
+// Release undoes the owner's changes, newest first. Kept ones go only with purge.
+func (r *Run) Release(ctx context.Context, purge bool) error {
+	return r.undoAll(ctx, Owned(r.Journal.entries, r.Catalog, r.Owner, purge))
+}
+
+// Rollback undoes what this run did, even if ctx has ended.
+func (r *Run) Rollback(ctx context.Context) error {
+	return r.undoAll(context.WithoutCancel(ctx), newestFirst(r.Journal.entries, func(e *Entry) bool {
+		return slices.Contains(r.made, e) || slices.Contains(r.joined, e)
+	}))
+}
+
+// Recover undoes the owner's steps that an earlier run left half made or half
+// undone, so that planning sees a host in a known state.
+func (r *Run) Recover(ctx context.Context) error {
+	return r.undoAll(ctx, newestFirst(r.Journal.entries, func(e *Entry) bool { return e.OwnedBy(r.Owner) && !e.Done }))
+}
+
+// undoAll stops at a failure, since older steps may be what the failed one
+// stands on. An entry that is merely in use holds up only its own target.
+func (r *Run) undoAll(ctx context.Context, entries []*Entry) error {
+	var mu sync.Mutex
+	busy := map[string]error{}
+	together := func(a, b *Entry) bool { return r.together(a.Step, b.Step) }
+	err := inBatches(entries, together, func(entry *Entry) error {
+		mu.Lock()
+		heldUp := busy[entry.Target] != nil
+		mu.Unlock()
+		if heldUp || ctx.Err() != nil {
+			return ctx.Err()
+		}
+		err := r.undo(context.WithoutCancel(ctx), entry)
+		if err == nil {
+			return nil
+		}
+		err = fmt.Errorf("could not undo %q: %w", entry.Summary, err)
+		if !errors.Is(err, ErrInUse) {
+			return err
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		busy[entry.Target] = err
+		return nil
+	})
+	for _, target := range slices.Sorted(maps.Keys(busy)) {
+		err = errors.Join(err, busy[target])
+	}
+	return err
+}
+
+func (r *Run) undo(ctx context.Context, entry *Entry) error {
+	if len(entry.Owners) > 1 {
+		others := slices.DeleteFunc(slices.Clone(entry.Owners), func(owner string) bool { return owner == r.Owner })
+		r.Report(Event{Step: entry.Step, Undo: true, Finished: true, Note: "still needed by " + strings.Join(others, ", ")})
+		return r.Journal.update(func() { entry.Owners = others })
+	}
+	r.Report(Event{Step: entry.Step, Undo: true})
+	note, err := r.restore(ctx, entry)
+	if errors.Is(err, ErrGone) || errors.Is(err, ErrAdopted) {
+		note = err.Error()
+	} else if err != nil {
+		return err
+	}
+	if err := r.Journal.update(func() { r.Journal.remove(entry) }); err != nil {
+		return err
+	}
+	r.Report(Event{Step: entry.Step, Undo: true, Finished: true, Note: note})
+	return nil
+}
+
+// restore puts back each field that still has the value hydra gave it. An
+// unfinished step may have left any value, so all its fields go back.
+func (r *Run) restore(ctx context.Context, entry *Entry) (note string, err error) {
+	resource, err := r.resource(entry.Kind)
+	if err != nil {
+		return "", err
+	}
+	have, err := resource.Read(ctx, entry.Target)
+	if err != nil {
+		return "", err
+	}
+	ours := Value{}
+	var theirs []string
+	for _, field := range slices.Sorted(maps.Keys(entry.Before)) {
+		if !entry.Done || have[field] == entry.After[field] || have[field] == entry.Before[field] {
+			ours[field] = entry.Before[field]
+		} else {
+			theirs = append(theirs, fmt.Sprintf("%s is now %v", field, have[field]))
+		}
+	}
+	if len(theirs) > 0 {
+		note = "changed by someone else, and left so: " + strings.Join(theirs, ", ")
+	}
+	if have.Holds(ours) {
+		return note, nil
+	}
+	before, done := entry.Before, entry.Done
+	if err := r.Journal.update(func() { entry.Before, entry.Done = ours, false }); err != nil {
+		return "", err
+	}
+	err = write(ctx, resource, entry.Target, have, ours, nil)
+	if errors.Is(err, ErrInUse) {
+		// It refused before touching anything, so the step stands as it did.
+		err = errors.Join(err, r.Journal.update(func() { entry.Before, entry.Done = before, done }))
+	}
+	return note, err
+}

@@ -1,0 +1,157 @@
+package steps
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"time"
+
+	"hydra/internal/guard"
+	"hydra/internal/host"
+	"hydra/internal/identity"
+	"hydra/internal/journal"
+	"hydra/internal/poll"
+	"hydra/vf"
+)
+
+type countValue struct {
+	Count int `json:"count"`
+	// Autoprobe is off while VFs are made. It is in the value so that the
+	// journal can restore it after a crash.
+	Autoprobe bool `json:"autoprobe"`
+}
+
+// NewVFs is how a count step sets up the VFs that it makes.
+type NewVFs struct {
+	// Settings, by index, are applied before any driver binds.
+	Settings map[int]vf.Settings
+	// ForGuests leaves the VFs without a host driver, which is quicker and keeps
+	// the host's network manager off them.
+	ForGuests bool
+}
+
+// Count gives a PF another number of VFs. Those that remain keep their
+// settings, and each new one gets an identity.
+func Count(pf, name string, from, to int, setup NewVFs) journal.Step {
+	summary := fmt.Sprintf("change the number of VFs on %s from %d to %d", name, from, to)
+	switch {
+	case from == 0 && to == 1:
+		summary = "create 1 VF on " + name
+	case from == 0:
+		summary = fmt.Sprintf("create %d VFs on %s", to, name)
+	case to == 0:
+		summary = "delete the VFs of " + name
+	}
+	count := step(KindVFCount, pf, summary, journal.Value{"count": float64(from)}, journal.Value{"count": float64(to)})
+	count.Payload = setup
+	count.Touches = []string{"autoprobe"}
+	return count
+}
+
+func readCount(_ context.Context, pf string) (countValue, error) {
+	addresses, err := vf.Addresses(pf)
+	if err != nil {
+		return countValue{}, err
+	}
+	autoprobe, err := vf.Autoprobe(pf)
+	return countValue{Count: len(addresses), Autoprobe: autoprobe}, err
+}
+
+func (h *Host) writeCount(ctx context.Context, pf string, want countValue, payload any) error {
+	have, err := readCount(ctx, pf)
+	if err != nil {
+		return err
+	}
+	if have.Count == want.Count {
+		return vf.SetAutoprobe(pf, want.Autoprobe)
+	}
+	if have.Count > 0 {
+		if err := h.removeVFs(ctx, pf); err != nil {
+			return err
+		}
+	}
+	setup, _ := payload.(NewVFs)
+	if want.Count > 0 {
+		err = h.createVFs(pf, want.Count, setup)
+	}
+	if err := errors.Join(err, vf.SetAutoprobe(pf, want.Autoprobe)); err != nil || setup.ForGuests || !want.Autoprobe {
+		return err
+	}
+	addresses, err := vf.Addresses(pf)
+	for _, address := range addresses {
+		err = errors.Join(err, vf.Probe(address))
+	}
+	return err
+}
+
+func (h *Host) removeVFs(ctx context.Context, pf string) error {
+	// A VF whose driver is still binding looks for a moment as if a container had it.
+	const settle = 2 * time.Second
+	var obstacle error
+	err := poll.Until(ctx, settle, func() (bool, error) {
+		state, err := host.ObserveWith(ctx, h.Libvirt)
+		if err != nil {
+			return false, err
+		}
+		device := state.Topology.Device(pf)
+		if device == nil || device.SRIOV == nil {
+			return false, fs.ErrNotExist
+		}
+		obstacle = guard.VFsRemovable(state, device)
+		return obstacle == nil, nil
+	})
+	if errors.Is(err, poll.ErrTimeout) {
+		return fmt.Errorf("%w: %w", journal.ErrInUse, obstacle)
+	} else if err != nil {
+		return err
+	}
+	settings, err := vf.ReadSettings(pf)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if h.destroyed == nil {
+		h.destroyed = map[string]map[int]vf.Settings{}
+	}
+	// The settings from before this run are the ones that a rollback needs.
+	earliest := map[int]vf.Settings{}
+	maps.Copy(earliest, settings)
+	maps.Copy(earliest, h.destroyed[pf])
+	h.destroyed[pf] = earliest
+	return vf.SetCount(pf, 0)
+}
+
+func (h *Host) createVFs(pf string, count int, setup NewVFs) error {
+	observed, _, err := observeLink(pf)
+	if err != nil {
+		return err
+	}
+	if err := vf.SetAutoprobe(pf, false); err != nil {
+		return err
+	}
+	if err := vf.SetCount(pf, count); err != nil {
+		return err
+	}
+	hostID := host.ID()
+	all := map[int]vf.Settings{}
+	for index := range count {
+		earlier := h.destroyed[pf][index]
+		for _, address := range []**string{&earlier.MAC, &earlier.NodeGUID, &earlier.PortGUID} {
+			if identity.IsZero(*address) {
+				*address = nil
+			}
+		}
+		all[index] = Overlay(identity.OfVF(hostID, pf, index, observed.InfiniBand), earlier, setup.Settings[index])
+	}
+	return vf.Configure(pf, all)
+}
+
+// Overlay merges settings; later ones win where they have a value.
+func Overlay(layers ...vf.Settings) vf.Settings {
+	var merged vf.Settings
+	for _, layer := range layers {
+		_ = journal.ValueOf(layer).Decode(&merged) // it was encoded from the same type
+	}
+	return merged
+}

@@ -1,0 +1,127 @@
+package steps
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+
+	"github.com/vishvananda/netlink"
+
+	"hydra/internal/guard"
+	"hydra/internal/host"
+	"hydra/internal/journal"
+	"hydra/internal/problem"
+	"hydra/vf"
+)
+
+// Interfaces are targeted by PCI address, which a rename does not change.
+
+type linkValue struct {
+	Up bool `json:"up"`
+}
+
+type mtuValue struct {
+	MTU int `json:"mtu"`
+}
+
+// LinkUp brings a PF's interface up.
+func LinkUp(pf, name string) journal.Step {
+	return step(KindLink, pf, "bring "+name+" up", journal.ValueOf(linkValue{}), journal.ValueOf(linkValue{Up: true}))
+}
+
+// MTU changes a PF's MTU.
+func MTU(pf, name string, from, to int) journal.Step {
+	return step(KindMTU, pf, fmt.Sprintf("set the MTU of %s to %d", name, to), journal.ValueOf(mtuValue{from}), journal.ValueOf(mtuValue{to}))
+}
+
+func observeLink(pf string) (*host.Interface, netlink.Link, error) {
+	_, index, err := vf.Netdev(pf)
+	if err != nil {
+		return nil, nil, err
+	}
+	_, byIndex, err := host.ObserveInterfaces()
+	if err != nil {
+		return nil, nil, err
+	}
+	if byIndex[index] == nil {
+		return nil, nil, fs.ErrNotExist
+	}
+	return byIndex[index], &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}, nil
+}
+
+func readLink(_ context.Context, pf string) (linkValue, error) {
+	observed, _, err := observeLink(pf)
+	return linkValue{Up: err == nil && observed.Up}, err
+}
+
+func writeLink(_ context.Context, pf string, want linkValue, _ any) error {
+	observed, link, err := observeLink(pf)
+	if err != nil {
+		return err
+	}
+	if want.Up {
+		return netlink.LinkSetUp(link)
+	}
+	if use := guard.Use(observed); use != "" {
+		return fmt.Errorf("%w: %s", journal.ErrAdopted, use)
+	}
+	// VFs that hydra did not make lose their link with their PF's.
+	addresses, err := vf.Addresses(pf)
+	if err != nil {
+		return err
+	}
+	if use, err := useOfVFs(addresses); err != nil {
+		return err
+	} else if use != "" {
+		return fmt.Errorf("%w: %s", journal.ErrAdopted, use)
+	}
+	return netlink.LinkSetDown(link)
+}
+
+func useOfVFs(addresses []string) (string, error) {
+	if len(addresses) == 0 {
+		return "", nil
+	}
+	holders, err := vf.Holders(addresses...)
+	if err != nil {
+		return "", err
+	}
+	network, _, err := host.ObserveInterfaces()
+	if err != nil {
+		return "", err
+	}
+	for _, address := range addresses {
+		for _, process := range holders[address] {
+			return fmt.Sprintf("%s uses its VF %s", process, address), nil
+		}
+		for _, link := range network.Of(address) {
+			if use := guard.Use(link); use != "" {
+				return use, nil
+			}
+		}
+	}
+	return "", nil
+}
+
+func readMTU(_ context.Context, pf string) (mtuValue, error) {
+	observed, _, err := observeLink(pf)
+	if err != nil {
+		return mtuValue{}, err
+	}
+	return mtuValue{observed.MTU}, nil
+}
+
+func writeMTU(_ context.Context, pf string, want mtuValue, _ any) error {
+	observed, link, err := observeLink(pf)
+	if err != nil {
+		return err
+	}
+	if observed.Lifeline != "" {
+		return fmt.Errorf("%w: %s", journal.ErrAdopted, guard.Use(observed))
+	}
+	if err := netlink.LinkSetMTU(link, want.MTU); err != nil {
+		return problem.New(fmt.Sprintf("the driver of %s refused an MTU of %d: %v", observed.Name, want.MTU, err),
+			"choose one within the range that `ip -d link show "+observed.Name+"` gives")
+	}
+	return nil
+}

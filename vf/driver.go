@@ -1,0 +1,77 @@
+package vf
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strings"
+
+	"hydra/internal/problem"
+)
+
+// Binding is the driver of a PCI function.
+type Binding struct {
+	// Driver is empty when none is bound.
+	Driver string `json:"driver"`
+	// Override is the only driver that may bind, or empty for any.
+	Override string `json:"override"`
+}
+
+// ReadBinding returns the binding of any PCI function.
+func ReadBinding(address string) (Binding, error) {
+	override, err := readAttribute(devicePath(address, "driver_override"))
+	if override == "(null)" {
+		override = ""
+	}
+	return Binding{Driver: linkName(devicePath(address, "driver")), Override: override}, err
+}
+
+// Bind gives any PCI function the wanted binding, loading the driver's module
+// if need be.
+func Bind(ctx context.Context, address string, want Binding) error {
+	have, err := ReadBinding(address)
+	if err != nil {
+		return err
+	}
+	if have.Driver != want.Driver {
+		if err := rebind(ctx, address, want.Driver); err != nil {
+			return err
+		}
+	}
+	return writeAttribute(devicePath(address, "driver_override"), want.Override)
+}
+
+func rebind(ctx context.Context, address, driver string) error {
+	if err := refuseIfOpen(address); err != nil {
+		return err
+	}
+	if _, err := os.Stat("/sys/bus/pci/drivers/" + driver); err != nil {
+		if output, err := exec.CommandContext(ctx, "modprobe", "--", driver).CombinedOutput(); err != nil {
+			return problem.New(fmt.Sprintf("cannot load the driver %s: %v: %s", driver, err, strings.TrimSpace(string(output))),
+				"install the modules of the running kernel")
+		}
+	}
+	// The override comes first, so that no other driver slips in after the unbind.
+	if err := writeAttribute(devicePath(address, "driver_override"), driver); err != nil {
+		return err
+	}
+	if err := writeAttribute(devicePath(address, "driver", "unbind"), address); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if driver == "" {
+		return nil
+	}
+	if err := Probe(address); err != nil {
+		return err
+	}
+	if linkName(devicePath(address, "driver")) != driver {
+		return problem.New(fmt.Sprintf("%s did not bind to %s", driver, address), "see its reason in `dmesg`")
+	}
+	return nil
+}
+
+// Probe offers a function to the loaded drivers. It succeeds even if none binds.
+func Probe(address string) error { return writeAttribute("/sys/bus/pci/drivers_probe", address) }

@@ -1,0 +1,154 @@
+package vf
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"hydra/internal/problem"
+)
+
+// Settings is what a PF imposes on one VF. A nil field was not reported by the
+// driver or, given to Configure, is to be left alone.
+type Settings struct {
+	MAC  *string `json:"mac,omitempty"`  // lower case, with colons
+	VLAN *int    `json:"vlan,omitempty"` // 0 for none
+	QoS  *int    `json:"qos,omitempty"`
+	// VLANProtocol is 802.1q or 802.1ad.
+	VLANProtocol *string `json:"vlan_protocol,omitempty"`
+	SpoofCheck   *bool   `json:"spoofchk,omitempty"`
+	Trust        *bool   `json:"trust,omitempty"`
+	// LinkState is auto (follow the PF), enable or disable.
+	LinkState *string `json:"link_state,omitempty"`
+	MinRate   *int    `json:"min_rate,omitempty"`  // Mbit/s, 0 for none
+	MaxRate   *int    `json:"max_rate,omitempty"`  // Mbit/s, 0 for none
+	NodeGUID  *string `json:"node_guid,omitempty"` // eight bytes, written as a MAC
+	PortGUID  *string `json:"port_guid,omitempty"`
+}
+
+// linkStates is indexed by the kernel's IFLA_VF_LINK_STATE values.
+var linkStates = []string{"auto", "enable", "disable"}
+
+var vlanProtocols = map[uint16]string{unix.ETH_P_8021Q: "802.1q", unix.ETH_P_8021AD: "802.1ad"}
+
+// ReadSettings returns the settings of a PF's VFs by index.
+func ReadSettings(pf string) (map[int]Settings, error) {
+	_, ifindex, err := Netdev(pf)
+	if err != nil {
+		return nil, err
+	}
+	message, err := requestVFs(ifindex)
+	if err != nil {
+		return nil, fmt.Errorf("read the VFs of %s: %w", pf, err)
+	}
+	return parseVFs(message), nil
+}
+
+// Configure changes those settings of a PF's VFs, by index, that differ from
+// the wanted ones. A host driver that is bound to a VF keeps its old identity
+// until it binds again.
+func Configure(pf string, wanted map[int]Settings) error {
+	name, ifindex, err := Netdev(pf)
+	if err != nil {
+		return err
+	}
+	all, err := ReadSettings(pf)
+	if err != nil {
+		return err
+	}
+	// Looking the link up through the library fails beyond 221 VFs.
+	link := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: ifindex}}
+	for _, index := range slices.Sorted(maps.Keys(wanted)) {
+		have, ok := all[index]
+		if !ok {
+			return fmt.Errorf("%s reports no VF %d: %w", name, index, fs.ErrNotExist)
+		}
+		for _, change := range changes(link, index, have, wanted[index]) {
+			if !change.needed {
+				continue
+			}
+			if err := change.send(); err != nil {
+				return explainSetting(pf, name, change.what, err)
+			}
+		}
+	}
+	return nil
+}
+
+type change struct {
+	what   string
+	needed bool
+	send   func() error
+}
+
+// changes puts the MAC first: some cards refuse spoof checking on a zero MAC.
+func changes(link netlink.Link, index int, have, want Settings) []change {
+	withAddress := func(text *string, send func(netlink.Link, int, net.HardwareAddr) error) func() error {
+		return func() error {
+			address, err := net.ParseMAC(*text)
+			if err != nil {
+				return err
+			}
+			return send(link, index, address)
+		}
+	}
+	return []change{
+		{"MAC", differs(have.MAC, want.MAC), withAddress(want.MAC, netlink.LinkSetVfHardwareAddr)},
+		{"node GUID", differs(have.NodeGUID, want.NodeGUID), withAddress(want.NodeGUID, netlink.LinkSetVfNodeGUID)},
+		{"port GUID", differs(have.PortGUID, want.PortGUID), withAddress(want.PortGUID, netlink.LinkSetVfPortGUID)},
+		{"VLAN", differs(have.VLAN, want.VLAN) || differs(have.QoS, want.QoS) || differs(have.VLANProtocol, want.VLANProtocol), func() error {
+			vlan, qos := first(want.VLAN, have.VLAN), first(want.QoS, have.QoS)
+			if first(want.VLANProtocol, have.VLANProtocol) == vlanProtocols[unix.ETH_P_8021AD] {
+				return netlink.LinkSetVfVlanQosProto(link, index, vlan, qos, unix.ETH_P_8021AD)
+			}
+			return netlink.LinkSetVfVlanQos(link, index, vlan, qos)
+		}},
+		{"spoof check", differs(have.SpoofCheck, want.SpoofCheck), func() error { return netlink.LinkSetVfSpoofchk(link, index, *want.SpoofCheck) }},
+		{"trust", differs(have.Trust, want.Trust), func() error { return netlink.LinkSetVfTrust(link, index, *want.Trust) }},
+		{"link state", differs(have.LinkState, want.LinkState), func() error {
+			state := slices.Index(linkStates, *want.LinkState)
+			if state < nl.IFLA_VF_LINK_STATE_AUTO {
+				return fmt.Errorf("%q is not a link state", *want.LinkState)
+			}
+			return netlink.LinkSetVfState(link, index, uint32(state))
+		}},
+		{"rate", differs(have.MinRate, want.MinRate) || differs(have.MaxRate, want.MaxRate), func() error {
+			return netlink.LinkSetVfRate(link, index, first(want.MinRate, have.MinRate), first(want.MaxRate, have.MaxRate))
+		}},
+	}
+}
+
+func differs[T comparable](have, want *T) bool {
+	return want != nil && (have == nil || *have != *want)
+}
+
+func first[T any](values ...*T) T {
+	for _, value := range values {
+		if value != nil {
+			return *value
+		}
+	}
+	var zero T
+	return zero
+}
+
+func explainSetting(pf, netdev, what string, err error) error {
+	driver := linkName(devicePath(pf, "driver"))
+	switch {
+	case errors.Is(err, unix.EPROTONOSUPPORT):
+		return problem.New(fmt.Sprintf("the %s driver of %s has no 802.1ad VLANs for VFs", driver, netdev), "use 802.1q")
+	case errors.Is(err, unix.EOPNOTSUPP):
+		return problem.New(fmt.Sprintf("the %s driver of %s cannot set a VF's %s", driver, netdev, what), "leave that setting out")
+	case errors.Is(err, unix.EINVAL) && what == "rate":
+		return problem.New(fmt.Sprintf("the %s driver of %s refused the rate", driver, netdev),
+			"keep it within the link's speed, with the link up; some cards have no minimum rate")
+	}
+	return problem.New(fmt.Sprintf("the %s driver of %s refused the %s: %v", driver, netdev, what, err), "see its reason in `dmesg`")
+}

@@ -1,0 +1,103 @@
+package vm
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/digitalocean/go-libvirt"
+
+	"hydra/internal/poll"
+	"hydra/internal/problem"
+)
+
+const (
+	agentSeconds = 30
+	// execLimit is a backstop; callers bound their commands through the context.
+	execLimit = 24 * time.Hour
+)
+
+// ErrNoAgent means that a guest's agent is not answering, perhaps not yet.
+var ErrNoAgent = errors.New("the guest agent does not answer")
+
+// Output is what a command in a guest printed, and how it ended.
+type Output struct {
+	Stdout, Stderr string
+	// ExitCode is 128 plus the signal for a command that was killed.
+	ExitCode int
+}
+
+// Exec runs a command as root in a domain that Define made, through its guest
+// agent and without a shell. If ctx ends first, the command is terminated.
+func (c *Conn) Exec(ctx context.Context, domain string, command ...string) (Output, error) {
+	// Without the process's number it could not be terminated, so wait for that.
+	pid, err := c.startInGuest(context.WithoutCancel(ctx), domain, command)
+	if err != nil {
+		return Output{}, err
+	}
+	var status struct {
+		Exited   bool
+		ExitCode int
+		Signal   int
+		Stdout   []byte `json:"out-data"`
+		Stderr   []byte `json:"err-data"`
+	}
+	err = poll.Until(ctx, execLimit, func() (bool, error) {
+		err := c.askAgent(ctx, domain, "guest-exec-status", map[string]any{"pid": pid}, &status)
+		return status.Exited, err
+	})
+	if err != nil {
+		if ctx.Err() != nil {
+			_, _ = c.startInGuest(context.WithoutCancel(ctx), domain, []string{"sh", "-c", "kill " + strconv.Itoa(pid)})
+		}
+		return Output{}, err
+	}
+	if status.Signal != 0 {
+		status.ExitCode = 128 + status.Signal
+	}
+	return Output{Stdout: string(status.Stdout), Stderr: string(status.Stderr), ExitCode: status.ExitCode}, nil
+}
+
+func (c *Conn) startInGuest(ctx context.Context, domain string, command []string) (int, error) {
+	if len(command) == 0 {
+		return 0, errors.New("no command to run")
+	}
+	var started struct{ PID int }
+	arguments := map[string]any{"path": command[0], "arg": command[1:], "capture-output": true}
+	err := c.askAgent(ctx, domain, "guest-exec", arguments, &started)
+	if hasCode(err, libvirt.ErrOperationUnsupported) || isDisabled(err) {
+		return 0, problem.New("the guest agent of "+domain+" may not run commands",
+			"allow guest-exec and guest-exec-status in the image (on RHEL, in /etc/sysconfig/qemu-ga)")
+	}
+	return started.PID, err
+}
+
+func isDisabled(err error) bool {
+	var remote libvirt.Error
+	return errors.As(err, &remote) && strings.Contains(remote.Message, "has been disabled")
+}
+
+func (c *Conn) askAgent(ctx context.Context, domain, name string, arguments, result any) error {
+	request, err := json.Marshal(map[string]any{"execute": name, "arguments": arguments})
+	if err != nil {
+		return err
+	}
+	reply, err := query(ctx, c, func() (libvirt.OptString, error) {
+		return c.rpc.QEMUDomainAgentCommand(ownDomain(domain), string(request), agentSeconds, 0)
+	})
+	switch {
+	case hasCode(err, libvirt.ErrAgentUnresponsive, libvirt.ErrAgentUnsynced, libvirt.ErrAgentCommandTimeout, libvirt.ErrOperationTimeout):
+		return ErrNoAgent
+	case hasCode(err, libvirt.ErrOperationInvalid, libvirt.ErrNoDomain):
+		return fmt.Errorf("%s is not running", domain)
+	case err != nil:
+		return err
+	case len(reply) == 0:
+		return ErrNoAgent
+	}
+	return json.Unmarshal([]byte(reply[0]), &struct{ Return any }{Return: result})
+}

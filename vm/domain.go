@@ -1,0 +1,206 @@
+package vm
+
+import (
+	"encoding/xml"
+	"fmt"
+
+	"libvirt.org/go/libvirtxml"
+)
+
+const (
+	metadataNamespace = "urn:hydra:lab:1"
+	agentChannel      = "org.qemu.guest_agent.0"
+	// sparePorts allows hot-plug: q35 can use only ports that exist at boot.
+	sparePorts = 4
+	// builtInPorts are for the disk, the SCSI controller, the agent and the RNG.
+	builtInPorts = 4
+)
+
+// Spec describes a q35 guest.
+type Spec struct {
+	Name   string
+	Label  Label
+	CPUs   int
+	Memory uint64 // bytes
+	// Emulated is for hosts without KVM.
+	Emulated bool
+
+	Disk string // a qcow2 overlay
+	Base Image  // what Disk is an overlay of
+	Seed string // a NoCloud ISO
+
+	// Functions are the host's PCI addresses, already bound to VFIO.
+	Functions []string
+	Virtio    []VirtioNIC
+}
+
+// Image is a disk image that is only read.
+type Image struct {
+	Path   string
+	Format string // qcow2 or raw
+}
+
+// VirtioNIC is a guest's interface on a libvirt network.
+type VirtioNIC struct {
+	Network string
+	MAC     string
+}
+
+// Label marks a domain as part of a lab. It lives in the domain's metadata.
+type Label struct {
+	Lab string `xml:"name,attr" json:"lab"`
+	VM  string `xml:"vm,attr" json:"vm"`
+	// Record is the lab's own account of the VM, which this package only keeps.
+	Record string `xml:",chardata" json:"record"`
+}
+
+// ConsoleLog returns the file that holds a domain's serial output since it started.
+func ConsoleLog(domain string) string { return "/var/log/libvirt/qemu/" + domain + "-console.log" }
+
+// XML renders the domain. It does not consult the host.
+func (s Spec) XML() (string, error) {
+	devices, err := s.devices()
+	if err != nil {
+		return "", err
+	}
+	metadata, err := s.Label.marshal()
+	if err != nil {
+		return "", err
+	}
+	domain := libvirtxml.Domain{
+		Type:     "kvm",
+		Name:     s.Name,
+		UUID:     ownUUID("domain", s.Name).String(),
+		Metadata: &libvirtxml.DomainMetadata{XML: metadata},
+		Memory:   &libvirtxml.DomainMemory{Value: uint(s.Memory >> 10), Unit: "KiB"},
+		VCPU:     &libvirtxml.DomainVCPU{Value: uint(s.CPUs)},
+		OS:       &libvirtxml.DomainOS{Type: &libvirtxml.DomainOSType{Type: "hvm", Arch: "x86_64", Machine: "q35"}},
+		Features: &libvirtxml.DomainFeatureList{ACPI: &libvirtxml.DomainFeature{}, APIC: &libvirtxml.DomainFeatureAPIC{}},
+		CPU:      &libvirtxml.DomainCPU{Mode: "host-passthrough"},
+		Devices:  devices,
+	}
+	if s.Emulated {
+		domain.Type, domain.CPU.Mode = "qemu", "maximum"
+	}
+	return domain.Marshal()
+}
+
+// marshal writes the prefix by hand: libvirt drops metadata without one, and
+// encoding/xml cannot choose it.
+func (l Label) marshal() (string, error) {
+	text, err := xml.Marshal(struct {
+		XMLName   xml.Name `xml:"hydra:lab"`
+		Namespace string   `xml:"xmlns:hydra,attr"`
+		Label
+	}{Namespace: metadataNamespace, Label: l})
+	return string(text), err
+}
+
+// parseLabel returns nil for a domain that is not a lab's.
+func parseLabel(metadata *libvirtxml.DomainMetadata) *Label {
+	if metadata == nil {
+		return nil
+	}
+	var parsed struct {
+		Label *Label `xml:"urn:hydra:lab:1 lab"`
+	}
+	if xml.Unmarshal([]byte("<metadata>"+metadata.XML+"</metadata>"), &parsed) != nil {
+		return nil
+	}
+	return parsed.Label
+}
+
+func (s Spec) devices() (*libvirtxml.DomainDeviceList, error) {
+	devices := &libvirtxml.DomainDeviceList{
+		Disks: s.disks(),
+		Controllers: []libvirtxml.DomainController{
+			{Type: "usb", Model: "none"},
+			// Cloud kernels may lack AHCI, so the seed is a SCSI drive.
+			{Type: "scsi", Model: "virtio-scsi"},
+			{Type: "pci", Model: "pcie-root"},
+		},
+		Serials: []libvirtxml.DomainSerial{{
+			Source: &libvirtxml.DomainChardevSource{Pty: &libvirtxml.DomainChardevSourcePty{}},
+			Log:    &libvirtxml.DomainChardevLog{File: ConsoleLog(s.Name), Append: "off"},
+		}},
+		Channels: []libvirtxml.DomainChannel{{
+			Source: &libvirtxml.DomainChardevSource{UNIX: &libvirtxml.DomainChardevSourceUNIX{Mode: "bind"}},
+			Target: &libvirtxml.DomainChannelTarget{VirtIO: &libvirtxml.DomainChannelTargetVirtIO{Name: agentChannel}},
+		}},
+		// The GRUB of Debian's cloud images resets the machine if it finds no display.
+		Videos: []libvirtxml.DomainVideo{{Model: libvirtxml.DomainVideoModel{Type: "vga"}}},
+		RNGs: []libvirtxml.DomainRNG{{
+			Model:   "virtio",
+			Backend: &libvirtxml.DomainRNGBackend{Random: &libvirtxml.DomainRNGBackendRandom{Device: "/dev/urandom"}},
+		}},
+		MemBalloon: &libvirtxml.DomainMemBalloon{Model: "none"},
+	}
+	for range builtInPorts + len(s.Functions) + len(s.Virtio) + sparePorts {
+		devices.Controllers = append(devices.Controllers, libvirtxml.DomainController{Type: "pci", Model: "pcie-root-port"})
+	}
+	for _, nic := range s.Virtio {
+		devices.Interfaces = append(devices.Interfaces, libvirtxml.DomainInterface{
+			MAC:    &libvirtxml.DomainInterfaceMAC{Address: nic.MAC},
+			Source: &libvirtxml.DomainInterfaceSource{Network: &libvirtxml.DomainInterfaceSourceNetwork{Network: nic.Network}},
+			Model:  &libvirtxml.DomainInterfaceModel{Type: "virtio"},
+			ROM:    &libvirtxml.DomainROM{Enabled: "no"},
+		})
+	}
+	for _, address := range s.Functions {
+		// Unmanaged, libvirt refuses a function that hydra has not bound to VFIO,
+		// such as whatever sits at this address after cards were moved.
+		device, err := hostdev(address, "no")
+		if err != nil {
+			return nil, err
+		}
+		devices.Hostdevs = append(devices.Hostdevs, device)
+	}
+	return devices, nil
+}
+
+func (s Spec) disks() []libvirtxml.DomainDisk {
+	file := func(path string, labels ...libvirtxml.DomainDeviceSecLabel) *libvirtxml.DomainDiskSource {
+		return &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: path, SecLabel: labels}}
+	}
+	return []libvirtxml.DomainDisk{{
+		Device: "disk",
+		Driver: &libvirtxml.DomainDiskDriver{Name: "qemu", Type: "qcow2", Discard: "unmap"},
+		Source: file(s.Disk),
+		BackingStore: &libvirtxml.DomainDiskBackingStore{
+			Format: &libvirtxml.DomainDiskFormat{Type: s.Base.Format},
+			// Otherwise libvirt gives the user's image to QEMU's account, for good.
+			Source: file(s.Base.Path, libvirtxml.DomainDeviceSecLabel{Model: "dac", Relabel: "no"}),
+		},
+		Target: &libvirtxml.DomainDiskTarget{Dev: "vda", Bus: "virtio"},
+		Boot:   &libvirtxml.DomainDeviceBoot{Order: 1},
+	}, {
+		Device:   "cdrom",
+		Driver:   &libvirtxml.DomainDiskDriver{Name: "qemu", Type: "raw"},
+		Source:   file(s.Seed),
+		Target:   &libvirtxml.DomainDiskTarget{Dev: "sda", Bus: "scsi"},
+		ReadOnly: &libvirtxml.DomainDiskReadOnly{},
+	}}
+}
+
+func hostdev(address, managed string) (libvirtxml.DomainHostdev, error) {
+	var domain, bus, slot, function uint
+	if _, err := fmt.Sscanf(address, "%x:%x:%x.%x", &domain, &bus, &slot, &function); err != nil {
+		return libvirtxml.DomainHostdev{}, fmt.Errorf("%q is not a PCI address", address)
+	}
+	return libvirtxml.DomainHostdev{
+		Managed: managed,
+		SubsysPCI: &libvirtxml.DomainHostdevSubsysPCI{Source: &libvirtxml.DomainHostdevSubsysPCISource{
+			Address: &libvirtxml.DomainAddressPCI{Domain: &domain, Bus: &bus, Slot: &slot, Function: &function},
+		}},
+	}, nil
+}
+
+func formatAddress(address *libvirtxml.DomainAddressPCI) string {
+	part := func(value *uint) uint {
+		if value == nil {
+			return 0
+		}
+		return *value
+	}
+	return fmt.Sprintf("%04x:%02x:%02x.%x", part(address.Domain), part(address.Bus), part(address.Slot), part(address.Function))
+}

@@ -1,0 +1,285 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+)
+
+// Inventory is what libvirt has, whoever made it.
+type Inventory struct {
+	// KVM and Emulation say how x86-64 guests can run.
+	KVM       bool `json:"kvm"`
+	Emulation bool `json:"emulation"`
+	// QEMU is the account that guests run as; nil if libvirt does not say.
+	QEMU     *Account  `json:"qemu,omitempty"`
+	Domains  []Domain  `json:"domains"`
+	Networks []Network `json:"networks"`
+	Pools    []Pool    `json:"pools"`
+}
+
+// Account is a user and group.
+type Account struct {
+	UID int `json:"uid"`
+	GID int `json:"gid"`
+}
+
+// Domain is a defined or running guest.
+type Domain struct {
+	Name   string `json:"name"`
+	Active bool   `json:"active"`
+	// State is as virsh prints it: running, paused, shut off and so on.
+	State string `json:"state"`
+	// Label is nil unless hydra made the domain.
+	Label     *Label     `json:"label,omitempty"`
+	Functions []Function `json:"functions,omitempty"`
+	MACs      []string   `json:"macs,omitempty"`
+}
+
+// Function is a host PCI function that a domain has now, at its next start, or both.
+type Function struct {
+	Address    string `json:"address"`
+	Live       bool   `json:"live"`
+	Persistent bool   `json:"persistent"`
+}
+
+// Network is a libvirt network.
+type Network struct {
+	Name   string `json:"name"`
+	Own    bool   `json:"own"`
+	Active bool   `json:"active"`
+	// Reserves lists the PF interfaces and VF addresses that it hands to guests.
+	Reserves []string `json:"reserves,omitempty"`
+}
+
+// Pool is a libvirt storage pool.
+type Pool struct {
+	Name   string `json:"name"`
+	Own    bool   `json:"own"`
+	Active bool   `json:"active"`
+	// Volumes is listed only for hydra's own pools.
+	Volumes []string `json:"volumes,omitempty"`
+}
+
+var stateNames = map[libvirt.DomainState]string{
+	libvirt.DomainRunning: "running", libvirt.DomainBlocked: "idle", libvirt.DomainPaused: "paused",
+	libvirt.DomainShutdown: "in shutdown", libvirt.DomainShutoff: "shut off", libvirt.DomainCrashed: "crashed",
+	libvirt.DomainPmsuspended: "pmsuspended",
+}
+
+// Inventory lists everything, each kind ordered by name.
+func (c *Conn) Inventory(ctx context.Context) (*Inventory, error) {
+	return query(ctx, c, func() (*Inventory, error) {
+		inventory := &Inventory{}
+		for _, add := range []func(*Inventory) error{c.addCapabilities, c.addDomains, c.addNetworks, c.addPools} {
+			if err := add(inventory); err != nil {
+				return nil, err
+			}
+		}
+		return inventory, nil
+	})
+}
+
+// Domain returns the domain of that name, or nil.
+func (i *Inventory) Domain(name string) *Domain {
+	if at := slices.IndexFunc(i.Domains, func(d Domain) bool { return d.Name == name }); at >= 0 {
+		return &i.Domains[at]
+	}
+	return nil
+}
+
+func (c *Conn) addCapabilities(inventory *Inventory) error {
+	text, err := c.rpc.ConnectGetCapabilities()
+	if err != nil {
+		return err
+	}
+	var caps libvirtxml.Caps
+	if err := caps.Unmarshal(text); err != nil {
+		return fmt.Errorf("read libvirt's capabilities: %w", err)
+	}
+	for _, guest := range caps.Guests {
+		for _, domain := range guest.Arch.Domains {
+			if guest.Arch.Name == "x86_64" {
+				inventory.KVM = inventory.KVM || domain.Type == "kvm"
+				inventory.Emulation = inventory.Emulation || domain.Type == "qemu"
+			}
+		}
+	}
+	for _, model := range caps.Host.SecModel {
+		for _, label := range model.Labels {
+			var account Account
+			if _, err := fmt.Sscanf(label.Value, "+%d:+%d", &account.UID, &account.GID); err == nil && model.Name == "dac" {
+				inventory.QEMU = &account
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Conn) addDomains(inventory *Inventory) error {
+	handles, _, err := c.rpc.ConnectListAllDomains(1, 0)
+	if err != nil {
+		return err
+	}
+	for _, handle := range handles {
+		domain, err := c.describe(handle)
+		if hasCode(err, libvirt.ErrNoDomain) {
+			continue // removed since it was listed
+		} else if err != nil {
+			return fmt.Errorf("read the domain %s: %w", handle.Name, err)
+		}
+		inventory.Domains = append(inventory.Domains, domain)
+	}
+	slices.SortFunc(inventory.Domains, func(a, b Domain) int { return cmp.Compare(a.Name, b.Name) })
+	return nil
+}
+
+func (c *Conn) describe(handle libvirt.Domain) (Domain, error) {
+	state, _, err := c.rpc.DomainGetState(handle, 0)
+	if err != nil {
+		return Domain{}, err
+	}
+	domain := Domain{Name: handle.Name, Active: handle.ID != -1, State: cmp.Or(stateNames[libvirt.DomainState(state)], "unknown")}
+	stored, err := c.definition(handle, libvirt.DomainXMLInactive)
+	if err != nil {
+		return Domain{}, err
+	}
+	// A copy of a lab's domain carries its metadata, but not its UUID.
+	if handle.UUID == ownDomain(handle.Name).UUID {
+		domain.Label = parseLabel(stored.Metadata)
+	}
+	domain.add(stored, func(f *Function) { f.Persistent = true })
+	if domain.Active {
+		live, err := c.definition(handle, 0)
+		if err != nil {
+			return Domain{}, err
+		}
+		domain.add(live, func(f *Function) { f.Live = true })
+	}
+	return domain, nil
+}
+
+func (c *Conn) definition(handle libvirt.Domain, flags libvirt.DomainXMLFlags) (*libvirtxml.Domain, error) {
+	text, err := c.rpc.DomainGetXMLDesc(handle, flags)
+	if err != nil {
+		return nil, err
+	}
+	definition := &libvirtxml.Domain{}
+	if err := definition.Unmarshal(text); err != nil {
+		return nil, err
+	}
+	definition.Devices = cmp.Or(definition.Devices, &libvirtxml.DomainDeviceList{})
+	return definition, nil
+}
+
+func (d *Domain) add(definition *libvirtxml.Domain, mark func(*Function)) {
+	for _, device := range passedThrough(definition) {
+		at := slices.IndexFunc(d.Functions, func(f Function) bool { return f.Address == device.address })
+		if at < 0 {
+			at, d.Functions = len(d.Functions), append(d.Functions, Function{Address: device.address})
+		}
+		mark(&d.Functions[at])
+	}
+	for _, nic := range definition.Devices.Interfaces {
+		if nic.MAC != nil && !slices.Contains(d.MACs, strings.ToLower(nic.MAC.Address)) {
+			d.MACs = append(d.MACs, strings.ToLower(nic.MAC.Address))
+		}
+	}
+}
+
+// assigned is a host function in a definition, with the element that holds it.
+type assigned struct {
+	address string
+	element interface{ Marshal() (string, error) }
+}
+
+// passedThrough finds host functions in both forms, hostdev and interface.
+func passedThrough(definition *libvirtxml.Domain) []assigned {
+	var found []assigned
+	for _, device := range definition.Devices.Hostdevs {
+		if pci := device.SubsysPCI; pci != nil && pci.Source != nil && pci.Source.Address != nil {
+			found = append(found, assigned{formatAddress(pci.Source.Address), &device})
+		}
+	}
+	for _, nic := range definition.Devices.Interfaces {
+		if nic.Source == nil || nic.Source.Hostdev == nil {
+			continue
+		}
+		if pci := nic.Source.Hostdev.PCI; pci != nil && pci.Address != nil {
+			found = append(found, assigned{formatAddress(pci.Address), &nic})
+		}
+	}
+	return found
+}
+
+func (c *Conn) addNetworks(inventory *Inventory) error {
+	handles, _, err := c.rpc.ConnectListAllNetworks(1, 0)
+	if err != nil {
+		return fmt.Errorf("list networks (a modular libvirt needs virtnetworkd.socket): %w", err)
+	}
+	for _, handle := range handles {
+		active, err := c.rpc.NetworkIsActive(handle)
+		if err != nil {
+			return err
+		}
+		reserves, err := c.reservedBy(handle)
+		if err != nil {
+			return err
+		}
+		inventory.Networks = append(inventory.Networks,
+			Network{Name: handle.Name, Own: handle.UUID == ownNetwork(handle.Name).UUID, Active: active == 1, Reserves: reserves})
+	}
+	slices.SortFunc(inventory.Networks, func(a, b Network) int { return cmp.Compare(a.Name, b.Name) })
+	return nil
+}
+
+func (c *Conn) reservedBy(handle libvirt.Network) ([]string, error) {
+	text, err := c.rpc.NetworkGetXMLDesc(handle, 0)
+	if err != nil {
+		return nil, err
+	}
+	var network libvirtxml.Network
+	if err := network.Unmarshal(text); err != nil || network.Forward == nil {
+		return nil, err
+	}
+	var reserves []string
+	for _, pf := range network.Forward.PFs {
+		reserves = append(reserves, pf.Dev)
+	}
+	for _, address := range network.Forward.Addresses {
+		if pci := address.PCI; pci != nil {
+			reserves = append(reserves, formatAddress(&libvirtxml.DomainAddressPCI{Domain: pci.Domain, Bus: pci.Bus, Slot: pci.Slot, Function: pci.Function}))
+		}
+	}
+	return reserves, nil
+}
+
+func (c *Conn) addPools(inventory *Inventory) error {
+	handles, _, err := c.rpc.ConnectListAllStoragePools(1, 0)
+	if err != nil {
+		return fmt.Errorf("list storage pools (a modular libvirt needs virtstoraged.socket): %w", err)
+	}
+	for _, handle := range handles {
+		active, err := c.rpc.StoragePoolIsActive(handle)
+		if err != nil {
+			return err
+		}
+		pool := Pool{Name: handle.Name, Own: handle.UUID == ownPool(handle.Name).UUID, Active: active == 1}
+		if pool.Own {
+			// The folder is the truth: libvirt's list is a cache, and empty while the pool is stopped.
+			files, _ := os.ReadDir(PoolPath(pool.Name))
+			for _, file := range files {
+				pool.Volumes = append(pool.Volumes, file.Name())
+			}
+		}
+		inventory.Pools = append(inventory.Pools, pool)
+	}
+	slices.SortFunc(inventory.Pools, func(a, b Pool) int { return cmp.Compare(a.Name, b.Name) })
+	return nil
+}

@@ -1,0 +1,89 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/digitalocean/go-libvirt"
+
+	"hydra/internal/poll"
+)
+
+// ownDomain is a handle that libvirt resolves by UUID.
+func ownDomain(name string) libvirt.Domain {
+	return libvirt.Domain{Name: name, UUID: libvirt.UUID(ownUUID("domain", name))}
+}
+
+// DomainState returns the state of a domain that Define made.
+func (c *Conn) DomainState(ctx context.Context, name string) (State, error) {
+	return stateOf(ctx, c, func() (int32, error) { return c.rpc.DomainIsActive(ownDomain(name)) })
+}
+
+// Define makes a persistent domain, without starting it.
+func (c *Conn) Define(ctx context.Context, spec Spec) error {
+	definition, err := spec.XML()
+	if err != nil {
+		return err
+	}
+	return c.call(ctx, callLimit, func() error {
+		_, err := c.rpc.DomainDefineXMLFlags(definition, libvirt.DomainDefineValidate)
+		return err
+	})
+}
+
+// Undefine removes a stopped domain and its logs, but not its disks.
+func (c *Conn) Undefine(ctx context.Context, name string) error {
+	flags := libvirt.DomainUndefineManagedSave | libvirt.DomainUndefineSnapshotsMetadata | libvirt.DomainUndefineNvram
+	if err := c.call(ctx, callLimit, func() error { return c.rpc.DomainUndefineFlags(ownDomain(name), flags) }); err != nil {
+		return err
+	}
+	if err := os.Remove(ConsoleLog(name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Start boots a domain. It returns once QEMU runs, long before the guest is ready.
+func (c *Conn) Start(ctx context.Context, name string) error {
+	return c.call(ctx, slowLimit, func() error { return c.rpc.DomainCreate(ownDomain(name)) })
+}
+
+// Stop asks a guest to shut down, and cuts its power if it still runs after
+// grace. It reports whether it had to.
+func (c *Conn) Stop(ctx context.Context, name string, grace time.Duration) (forced bool, err error) {
+	if grace > 0 {
+		if err := c.shutDown(ctx, name, grace); !errors.Is(err, poll.ErrTimeout) {
+			return false, err
+		}
+	}
+	err = c.call(ctx, slowLimit, func() error { return c.rpc.DomainDestroy(ownDomain(name)) })
+	if hasCode(err, libvirt.ErrOperationInvalid) {
+		return false, nil // it stopped by itself
+	}
+	return true, err
+}
+
+func (c *Conn) shutDown(ctx context.Context, name string, grace time.Duration) error {
+	const repeatEvery = 10 * time.Second
+	var asked time.Time
+	return poll.Until(ctx, grace, func() (bool, error) {
+		state, err := c.DomainState(ctx, name)
+		if err != nil || !state.Active {
+			return true, err
+		}
+		// A paused guest hears nothing, and a booting one misses the request.
+		if time.Since(asked) > repeatEvery {
+			asked = time.Now()
+			_ = c.call(ctx, callLimit, func() error {
+				if paused, _, _ := c.rpc.DomainGetState(ownDomain(name), 0); libvirt.DomainState(paused) == libvirt.DomainPaused {
+					_ = c.rpc.DomainResume(ownDomain(name))
+				}
+				return c.rpc.DomainShutdownFlags(ownDomain(name), libvirt.DomainShutdownDefault)
+			})
+		}
+		return false, nil
+	})
+}

@@ -1,0 +1,143 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strconv"
+
+	"github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+)
+
+// ImageDir is libvirt's usual folder for disk images, which its security
+// profiles already cover.
+const ImageDir = "/var/lib/libvirt/images"
+
+// PoolPath returns the folder of a pool, or of a volume in it.
+func PoolPath(pool string, volume ...string) string {
+	return path.Join(append([]string{ImageDir, pool}, volume...)...)
+}
+
+func ownPool(name string) libvirt.StoragePool {
+	return libvirt.StoragePool{Name: name, UUID: libvirt.UUID(ownUUID("pool", name))}
+}
+
+// PoolState returns the state of a pool that StartPool made.
+func (c *Conn) PoolState(ctx context.Context, name string) (State, error) {
+	return stateOf(ctx, c, func() (int32, error) { return c.rpc.StoragePoolIsActive(ownPool(name)) })
+}
+
+// StartPool defines and starts a directory pool, which returns after a reboot.
+func (c *Conn) StartPool(ctx context.Context, name string) error {
+	definition, err := (&libvirtxml.StoragePool{
+		Type: "dir",
+		Name: name,
+		UUID: ownUUID("pool", name).String(),
+		Target: &libvirtxml.StoragePoolTarget{
+			Path:        PoolPath(name),
+			Permissions: &libvirtxml.StoragePoolTargetPermissions{Mode: "0711"},
+		},
+	}).Marshal()
+	if err != nil {
+		return err
+	}
+	return c.call(ctx, callLimit, func() error {
+		pool, err := c.rpc.StoragePoolDefineXML(definition, 0)
+		if err != nil {
+			return err
+		}
+		if err := c.rpc.StoragePoolCreate(pool, libvirt.StoragePoolCreateWithBuild); err != nil {
+			return err
+		}
+		return c.rpc.StoragePoolSetAutostart(pool, 1)
+	})
+}
+
+// StopPool stops a pool. Its files stay.
+func (c *Conn) StopPool(ctx context.Context, name string) error {
+	return c.call(ctx, callLimit, func() error { return c.rpc.StoragePoolDestroy(ownPool(name)) })
+}
+
+// DeletePool removes a stopped pool and its folder, which must be empty.
+func (c *Conn) DeletePool(ctx context.Context, name string) error {
+	if err := os.Remove(PoolPath(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return c.call(ctx, callLimit, func() error { return c.rpc.StoragePoolUndefine(ownPool(name)) })
+}
+
+// Volume describes a file to make in a pool: an overlay if Base is set,
+// otherwise a copy of Content.
+type Volume struct {
+	Size    uint64
+	Base    *Image
+	Content io.Reader
+	// Group may read the volume if set; otherwise only root and its domain can.
+	Group *int
+}
+
+// CreateVolume makes a volume in a running pool.
+func (c *Conn) CreateVolume(ctx context.Context, pool, name string, volume Volume) error {
+	definition := libvirtxml.StorageVolume{
+		Name:       name,
+		Capacity:   &libvirtxml.StorageVolumeSize{Value: volume.Size, Unit: "bytes"},
+		Allocation: &libvirtxml.StorageVolumeSize{Value: 0},
+		Target: &libvirtxml.StorageVolumeTarget{
+			Format:      &libvirtxml.StorageVolumeTargetFormat{Type: "raw"},
+			Permissions: &libvirtxml.StorageVolumeTargetPermissions{Mode: "0600"},
+		},
+	}
+	if volume.Group != nil {
+		definition.Target.Permissions = &libvirtxml.StorageVolumeTargetPermissions{Mode: "0440", Group: strconv.Itoa(*volume.Group)}
+	}
+	if base := volume.Base; base != nil {
+		definition.Target.Format.Type, definition.Target.Compat = "qcow2", "1.1"
+		definition.BackingStore = &libvirtxml.StorageVolumeBackingStore{Path: base.Path, Format: &libvirtxml.StorageVolumeTargetFormat{Type: base.Format}}
+	}
+	text, err := definition.Marshal()
+	if err != nil {
+		return err
+	}
+	return c.call(ctx, slowLimit, func() error {
+		// libvirt may still list a file that was deleted by hand.
+		if err := c.refresh(ctx, pool); err != nil {
+			return err
+		}
+		created, err := c.rpc.StorageVolCreateXML(ownPool(pool), text, 0)
+		if err != nil || volume.Base != nil {
+			return err
+		}
+		return c.rpc.StorageVolUpload(created, volume.Content, 0, volume.Size, 0)
+	})
+}
+
+// DeleteVolume deletes a volume and its data.
+func (c *Conn) DeleteVolume(ctx context.Context, pool, name string) error {
+	return c.call(ctx, callLimit, func() error {
+		if err := c.refresh(ctx, pool); err != nil {
+			return err
+		}
+		volume, err := c.rpc.StorageVolLookupByName(ownPool(pool), name)
+		if err != nil {
+			return err
+		}
+		return c.rpc.StorageVolDelete(volume, 0)
+	})
+}
+
+// refresh makes libvirt's list of volumes match the folder, starting the pool
+// if someone stopped it.
+func (c *Conn) refresh(ctx context.Context, pool string) error {
+	state, err := c.PoolState(ctx, pool)
+	if err != nil {
+		return err
+	}
+	if !state.Active {
+		return c.rpc.StoragePoolCreate(ownPool(pool), 0)
+	}
+	return c.rpc.StoragePoolRefresh(ownPool(pool), 0)
+}

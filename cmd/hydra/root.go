@@ -19,7 +19,7 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand()
+	root.AddCommand(newTopoCommand())
 	root.SetFlagErrorFunc(withHelpHint)
 	markUsageErrors(root)
 	return root

@@ -19,12 +19,16 @@ const MaxFileBytes = 4 << 20
 // where package os takes about ten, and never waits for a pipe.
 type Dir string
 
+// Open implements fs.FS.
 func (d Dir) Open(name string) (fs.File, error) { return os.DirFS(string(d)).Open(name) }
 
+// Stat implements fs.StatFS.
 func (d Dir) Stat(name string) (fs.FileInfo, error) { return fs.Stat(os.DirFS(string(d)), name) }
 
+// Lstat implements fs.ReadLinkFS.
 func (d Dir) Lstat(name string) (fs.FileInfo, error) { return fs.Lstat(os.DirFS(string(d)), name) }
 
+// ReadLink implements fs.ReadLinkFS.
 func (d Dir) ReadLink(name string) (string, error) {
 	if !fs.ValidPath(name) {
 		return "", pathError("readlink", name, fs.ErrInvalid)
@@ -37,6 +41,7 @@ func (d Dir) ReadLink(name string) (string, error) {
 	return string(buffer[:n]), nil
 }
 
+// ReadFile implements fs.ReadFileFS.
 func (d Dir) ReadFile(name string) ([]byte, error) {
 	fd, err := d.open(name, 0)
 	if err != nil {
@@ -60,6 +65,7 @@ func (d Dir) ReadFile(name string) ([]byte, error) {
 	return nil, pathError("read", name, unix.EFBIG)
 }
 
+// ReadDir implements fs.ReadDirFS.
 func (d Dir) ReadDir(name string) ([]fs.DirEntry, error) {
 	fd, err := d.open(name, unix.O_DIRECTORY)
 	if err != nil {

@@ -1,0 +1,83 @@
+package topoview
+
+import (
+	"strings"
+	"unicode/utf8"
+
+	"github.com/fatih/color"
+
+	"hydra/topology"
+)
+
+// span is text of one colour; zero is the terminal's own.
+type span struct {
+	text  string
+	paint color.Attribute
+}
+
+type cell []span
+
+func plain(text string) cell { return cell{{text: text}} }
+
+func painted(text string, paint color.Attribute) cell { return cell{{text, paint}} }
+
+func (c cell) width() int {
+	width := 0
+	for _, s := range c {
+		width += utf8.RuneCountInString(s.text)
+	}
+	return width
+}
+
+var pathPaints = map[topology.Path]color.Attribute{
+	topology.PIX: color.FgGreen, topology.PXB: color.FgCyan,
+	topology.PHB: color.FgYellow, topology.NODE: color.FgYellow, topology.SYS: color.FgRed,
+}
+
+// page is text for a terminal. text/tabwriter would count colour codes as width.
+type page struct {
+	strings.Builder
+	coloured bool
+}
+
+func (p *page) line(spans ...span) { p.table([][]cell{{spans}}) }
+
+// table aligns columns, leaving out the empty ones. A row of one cell is a
+// heading, and widens nothing.
+func (p *page) table(rows [][]cell) {
+	var widths []int
+	for _, row := range rows {
+		widths = append(widths, make([]int, max(len(row)-len(widths), 0))...)
+		for column, c := range row {
+			if len(row) > 1 {
+				widths[column] = max(widths[column], c.width())
+			}
+		}
+	}
+	for _, row := range rows {
+		padding := 0
+		for column, c := range row {
+			if c.width() > 0 {
+				p.WriteString(strings.Repeat(" ", padding))
+				p.write(c)
+				padding = -c.width()
+			}
+			if widths[column] > 0 {
+				padding += widths[column] + 2
+			}
+		}
+		p.WriteByte('\n')
+	}
+}
+
+func (p *page) write(c cell) {
+	for _, s := range c {
+		if !p.coloured || s.paint == 0 || s.text == "" {
+			p.WriteString(s.text)
+			continue
+		}
+		brush := color.New(s.paint)
+		brush.EnableColor()
+		p.WriteString(brush.Sprint(s.text))
+	}
+}

@@ -1,0 +1,196 @@
+package topoview
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/fatih/color"
+
+	"hydra/topology"
+)
+
+var rolePaints = map[role]color.Attribute{
+	roleGPU: color.FgGreen, roleNIC: color.FgCyan, roleVF: color.FgCyan, roleNVSwitch: color.FgMagenta,
+}
+
+// Tree returns the tree, each GPU's nearest NICs, and what is unknown.
+func (v *View) Tree(coloured bool) string {
+	p := &page{coloured: coloured}
+	p.line(span{join(": ", v.host.Name, strings.Join(v.summary(), ", ")), color.Bold})
+	var rows [][]cell
+	for _, node := range v.outline(v.all) {
+		rows = append(rows, nil, []cell{{{node.title, color.Bold}, {strings.TrimRight("  "+nodeDetails(node.node), " "), color.Faint}}})
+		rows = v.appendRows(rows, node, "")
+	}
+	p.table(rows)
+	v.writeLooseRDMA(p)
+	v.writeNearest(p)
+	v.writeGaps(p)
+	return p.String()
+}
+
+func (v *View) appendRows(rows [][]cell, parent *item, indent string) [][]cell {
+	for i, it := range parent.children {
+		branch, trunk := "├─ ", "│  "
+		if i == len(parent.children)-1 {
+			branch, trunk = "└─ ", "   "
+		}
+		row := []cell{{{indent + branch, color.Faint}, {it.title, rolePaints[it.role]}}}
+		if d := it.device; d != nil {
+			if it.title != "" {
+				row[0] = append(row[0], span{text: " "})
+			}
+			row[0] = append(row[0], span{text: d.Address})
+			link := plain(linkText(d))
+			if isDowngraded(d) && it.role != rolePort {
+				link[0].paint = color.FgYellow
+			}
+			row = append(row, link, v.modelCell(it), plain(v.details(it)))
+		} else if it.folded != nil {
+			row = append(row, nil, plain(shorten(model(it.folded[0]), longestModel)), plain(v.driverCounts(it.folded)))
+		}
+		rows = v.appendRows(append(rows, row), it, indent+trunk)
+	}
+	return rows
+}
+
+const longestModel = 32
+
+func (v *View) modelCell(it *item) cell {
+	name := model(it.device)
+	switch {
+	case v.all:
+		return plain(name)
+	case it.role == roleSwitch:
+		return nil
+	}
+	return plain(shorten(name, longestModel))
+}
+
+func (v *View) details(it *item) string {
+	d := it.device
+	if d.Kind == topology.KindBridge {
+		// In the pruned tree, a device speaks for the port above it.
+		return acsText(d, v.all)
+	}
+	var parts []string
+	for _, rdma := range d.RDMA {
+		parts = append(parts, rdmaText(rdma))
+	}
+	// A PF in switchdev mode has a netdev for each VF.
+	const mostNetdevs = 2
+	parts = append(parts, d.Netdevs[:min(len(d.Netdevs), mostNetdevs)]...)
+	if extra := len(d.Netdevs) - mostNetdevs; extra > 0 {
+		parts = append(parts, fmt.Sprintf("+%d netdevs", extra))
+	}
+	if d.Driver != "" || d.Kind != topology.KindOther {
+		parts = append(parts, v.driverText(d))
+	}
+	if d.Kind == topology.KindGPU && len(d.BARs) > 0 {
+		largest := slices.MaxFunc(d.BARs, func(a, b topology.BAR) int { return cmp.Compare(a.Bytes, b.Bytes) })
+		parts = append(parts, "BAR "+size(largest.Bytes))
+	}
+	if d.IOMMUGroup != nil {
+		parts = append(parts, fmt.Sprint("group ", *d.IOMMUGroup))
+	}
+	if d.SRIOV != nil && d.SRIOV.TotalVFs != nil && d.Kind == topology.KindNIC {
+		parts = append(parts, fmt.Sprintf("VFs %d/%d", len(d.SRIOV.VFs), *d.SRIOV.TotalVFs))
+	}
+	if d.ATS != nil {
+		parts = append(parts, "ATS "+onOff(d.ATS.Enabled))
+	}
+	return join(", ", append(parts, acsText(d, v.all))...)
+}
+
+// acsText tells of redirection at d itself or, where ports are not drawn, at
+// the switch port above it. A root port sends peer traffic upwards anyway.
+func acsText(d *topology.Device, portsDrawn bool) string {
+	belowSwitch := d.PF == nil && d.Parent != nil && d.Parent.Parent != nil
+	if portsDrawn && redirects(d) || !portsDrawn && belowSwitch && redirects(d.Parent) {
+		return "ACS redirect"
+	}
+	return ""
+}
+
+func (v *View) driverText(d *topology.Device) string {
+	if d.Driver == "" && v.knows(topology.FactDrivers) {
+		return "no driver"
+	}
+	return d.Driver
+}
+
+func (v *View) driverCounts(devices []*topology.Device) string {
+	counts := map[string]int{}
+	for _, d := range devices {
+		counts[v.driverText(d)]++
+	}
+	var parts []string
+	for _, driver := range slices.Sorted(maps.Keys(counts)) {
+		if len(counts) == 1 {
+			return driver
+		}
+		parts = append(parts, fmt.Sprintf("%s ×%d", driver, counts[driver]))
+	}
+	return strings.Join(parts, ", ")
+}
+
+// looseRDMA returns the RDMA devices that belong to no PCI function.
+func (v *View) looseRDMA() []*topology.RDMADevice {
+	attached := map[*topology.RDMADevice]bool{}
+	for _, d := range v.host.Devices {
+		for _, rdma := range d.RDMA {
+			attached[rdma] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(v.host.RDMA), func(rdma *topology.RDMADevice) bool { return attached[rdma] })
+}
+
+func (v *View) writeLooseRDMA(p *page) {
+	for i, rdma := range v.looseRDMA() {
+		if i == 0 {
+			p.line()
+			p.line(span{"Other RDMA devices", color.Bold})
+		}
+		p.line(span{text: "  " + rdmaText(rdma)})
+	}
+}
+
+func (v *View) writeNearest(p *page) {
+	nearest := v.nearest()
+	if len(nearest) == 0 {
+		return
+	}
+	var heading []cell
+	for _, title := range []string{"GPU", "Nearest NIC", "Path", "PCIe ceiling", "NCCL GPUDirect by default"} {
+		heading = append(heading, painted(title, color.Bold))
+	}
+	rows := [][]cell{nil, heading}
+	for _, pairs := range nearest {
+		first := pairs[0]
+		verdict := painted("yes", color.FgGreen)
+		if first.gpuDirect == nil {
+			verdict = plain(unknown + ": " + first.reason)
+		} else if !*first.gpuDirect {
+			verdict = painted("no: "+first.reason, color.FgYellow)
+		}
+		nics := v.nicsOf(pairs, 2, func(nic *topology.Device) string { return join(" ", v.label(nic), interfaceName(nic)) })
+		rows = append(rows, []cell{
+			plain(v.label(first.gpu)), plain(nics), painted(pathText(first.route.Path), pathPaints[first.route.Path]),
+			plain(ceilingText(first.route)), verdict,
+		})
+	}
+	p.table(rows)
+}
+
+func (v *View) writeGaps(p *page) {
+	for i, gap := range v.gaps() {
+		if i == 0 {
+			p.line()
+			p.line(span{"Unknown", color.Bold})
+		}
+		p.line(span{text: "  " + gap})
+	}
+}

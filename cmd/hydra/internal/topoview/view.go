@@ -1,0 +1,184 @@
+// Package topoview draws a host's topology in each of hydra topo's formats.
+package topoview
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"hydra/topology"
+)
+
+// View is a host, ready to be drawn.
+type View struct {
+	host       *topology.Host
+	all        bool
+	gpus, nics []*topology.Device
+	labels     map[*topology.Device]string
+}
+
+// New prepares host. With all, nothing is pruned or folded.
+func New(host *topology.Host, all bool) *View {
+	v := &View{host: host, all: all, gpus: host.GPUs(), nics: host.NICs(), labels: map[*topology.Device]string{}}
+	for i, gpu := range v.gpus {
+		v.labels[gpu] = fmt.Sprint("GPU", i)
+	}
+	for i, nic := range v.nics {
+		v.labels[nic] = fmt.Sprint("NIC", i)
+	}
+	return v
+}
+
+func (v *View) knows(fact topology.Fact) bool {
+	_, unknown := v.host.Unknown[fact]
+	return !unknown
+}
+
+func (v *View) devicesWhere(keep func(*topology.Device) bool) []*topology.Device {
+	return slices.DeleteFunc(slices.Clone(v.host.Devices), func(d *topology.Device) bool { return !keep(d) })
+}
+
+func (v *View) ofKind(kind topology.Kind) []*topology.Device {
+	return v.devicesWhere(func(d *topology.Device) bool { return d.Kind == kind })
+}
+
+// pair is a GPU and a NIC with what NCCL would make of them.
+type pair struct {
+	gpu, nic *topology.Device
+	route    topology.Route
+	// gpuDirect is nil when unknown; reason says why it is not true.
+	gpuDirect *bool
+	reason    string
+}
+
+func (v *View) pairOf(gpu, nic *topology.Device) pair {
+	p := pair{gpu: gpu, nic: nic, route: topology.RouteBetween(gpu, nic), gpuDirect: new(false)}
+	nearEnough := p.route.NCCLNearEnough
+	switch {
+	case nearEnough != nil && !*nearEnough:
+		p.reason = "no switch in common"
+	case strings.Contains(gpu.Name, "GeForce"):
+		p.reason = "GeForce GPU"
+	case v.lacksRDMA(nic):
+		p.reason = "NIC has no hardware RDMA device"
+	case nearEnough == nil:
+		p.gpuDirect, p.reason = nil, "the source does not show the path"
+	case !v.doesRDMA(nic):
+		p.gpuDirect, p.reason = nil, "near enough, if the NIC does RDMA"
+	default:
+		p.gpuDirect = new(true)
+	}
+	return p
+}
+
+func hasHardwareRDMA(nic *topology.Device) bool {
+	return slices.ContainsFunc(nic.RDMA, func(rdma *topology.RDMADevice) bool { return !rdma.Software })
+}
+
+// lacksRDMA needs a netdev as proof that a driver has looked: a NIC on vfio-pci
+// shows nothing either way.
+func (v *View) lacksRDMA(nic *topology.Device) bool {
+	return v.knows(topology.FactInterfaces) && len(nic.Netdevs) > 0 && !hasHardwareRDMA(nic)
+}
+
+// doesRDMA goes by the make where no driver has looked.
+func (v *View) doesRDMA(nic *topology.Device) bool {
+	const mellanox, amazon, efaFamily, infiniBand = 0x15b3, 0x1d0f, 0xefa, 0x0207
+	byMake := nic.VendorID == mellanox || nic.VendorID == amazon && nic.DeviceID>>4 == efaFamily || nic.Class>>8 == infiniBand
+	return hasHardwareRDMA(nic) || byMake && !v.lacksRDMA(nic)
+}
+
+// nearerFirst orders pairs by path, and then by what their links can carry.
+func nearerFirst(a, b pair) int {
+	ceiling := func(p pair) float64 {
+		return cmp.Or(p.route.NarrowestMax, p.route.Narrowest, &topology.Hop{}).Link.Gbps
+	}
+	return cmp.Or(cmp.Compare(a.route.Path.Distance(), b.route.Path.Distance()), cmp.Compare(ceiling(b), ceiling(a)))
+}
+
+// nearest returns, for each GPU, its pairs with the NICs that are equally near.
+// Where a host has RDMA NICs, the others are not candidates.
+func (v *View) nearest() [][]pair {
+	candidates := slices.DeleteFunc(slices.Clone(v.nics), func(nic *topology.Device) bool { return !v.doesRDMA(nic) })
+	if len(candidates) == 0 {
+		candidates = v.nics
+	}
+	var all [][]pair
+	for _, gpu := range v.gpus {
+		var best []pair
+		for _, nic := range candidates {
+			p := v.pairOf(gpu, nic)
+			switch {
+			case len(best) == 0 || nearerFirst(p, best[0]) < 0:
+				best = []pair{p}
+			case nearerFirst(p, best[0]) == 0:
+				best = append(best, p)
+			}
+		}
+		if len(best) > 0 {
+			all = append(all, best)
+		}
+	}
+	return all
+}
+
+// nicsOf names the NICs of pairs, at most limit of them.
+func (v *View) nicsOf(pairs []pair, limit int, name func(*topology.Device) string) string {
+	var names []string
+	for _, p := range pairs[:min(len(pairs), limit)] {
+		names = append(names, name(p.nic))
+	}
+	text := strings.Join(names, ", ")
+	if len(pairs) > limit {
+		text += fmt.Sprintf(" +%d", len(pairs)-limit)
+	}
+	return text
+}
+
+func (v *View) label(d *topology.Device) string { return v.labels[d] }
+
+// summary counts what the host has.
+func (v *View) summary() []string {
+	parts := []string{count(len(v.gpus), "GPU", "GPUs"), count(len(v.nics), "NIC", "NICs")}
+	if vfs := len(v.ofKind(topology.KindVF)); vfs > 0 {
+		parts = append(parts, count(vfs, "VF", "VFs"))
+	}
+	if switches := len(v.ofKind(topology.KindNVSwitch)); switches > 0 {
+		parts = append(parts, count(switches, "NVSwitch", "NVSwitches"))
+	}
+	if nodes := len(v.host.Nodes); nodes > 0 {
+		parts = append(parts, count(nodes, "NUMA node", "NUMA nodes"))
+	}
+	if iommu := v.host.IOMMU; iommu != nil {
+		parts = append(parts, "IOMMU "+onOff(*iommu))
+	}
+	return parts
+}
+
+// gaps says what is unknown, one line for each reason.
+func (v *View) gaps() []string {
+	subjects := []struct {
+		fact topology.Fact
+		name string
+	}{
+		{topology.FactTree, "PCIe tree"}, {topology.FactNUMA, "NUMA nodes"}, {topology.FactLinks, "link state"},
+		{topology.FactCapabilities, "ACS and ATS"}, {topology.FactSRIOV, "SR-IOV"}, {topology.FactIOMMU, "IOMMU"},
+		{topology.FactDrivers, "drivers"}, {topology.FactBARs, "BARs"}, {topology.FactInterfaces, "interfaces"},
+	}
+	var reasons []string
+	names := map[string][]string{}
+	for _, subject := range subjects {
+		if reason, unknown := v.host.Unknown[subject.fact]; unknown {
+			if names[reason] == nil {
+				reasons = append(reasons, reason)
+			}
+			names[reason] = append(names[reason], subject.name)
+		}
+	}
+	var lines []string
+	for _, reason := range reasons {
+		lines = append(lines, strings.Join(names[reason], ", ")+": "+reason)
+	}
+	return lines
+}

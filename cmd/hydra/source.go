@@ -1,0 +1,58 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"hydra/internal/capture"
+	"hydra/internal/problem"
+	"hydra/internal/sysfs"
+	"hydra/topology"
+)
+
+// source is the --from flag: a capture, or this machine when it is not given.
+type source struct{ path string }
+
+func fromFlag(cmd *cobra.Command) *source {
+	from := &source{}
+	cmd.Flags().Var(from, "from", "read a capture, not this host: a snapshot, a root folder or its tar,\n"+
+		"hwloc XML, NCCL topology XML or lspci -vvv output; - is stdin")
+	return from
+}
+
+func (s *source) String() string { return s.path }
+func (s *source) Type() string   { return "SRC" }
+
+// Set refuses "", which an unset shell variable would turn into this host.
+func (s *source) Set(path string) error {
+	if path == "" {
+		return errors.New("name a file or folder, or - for standard input")
+	}
+	s.path = path
+	return nil
+}
+
+func (s *source) isLive() bool { return s.path == "" }
+
+func (s *source) open(cmd *cobra.Command) (*capture.Capture, error) {
+	if s.path == "-" && isTerminalStream(cmd.InOrStdin()) {
+		cmd.PrintErrln("Paste the text, then press Ctrl-D.")
+	}
+	return capture.Open(s.path, cmd.InOrStdin())
+}
+
+func (s *source) topology(cmd *cobra.Command) (*topology.Host, error) {
+	if s.isLive() {
+		hardware, err := topology.Read(sysfs.Dir("/"))
+		if err != nil {
+			return nil, problem.New("cannot read this host: "+err.Error(), "run hydra on Linux with /sys mounted, or give it a capture with --from")
+		}
+		return hardware, nil
+	}
+	opened, err := s.open(cmd)
+	if err != nil {
+		return nil, err
+	}
+	return opened.Topology, nil
+}

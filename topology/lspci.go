@@ -1,0 +1,180 @@
+package topology
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"hydra/topology/internal/pciids"
+)
+
+// listed is a function while lspci's text is being read.
+type listed struct {
+	Device
+	at           location
+	secondaryBus *int
+	vfs          *vfLayout
+	config       configSpace
+	// verbosity counts the -v that the text shows: 0, 1 or 2.
+	verbosity      int
+	inCapabilities bool
+	accessDenied   bool
+	// onRootBus is true for a function that says it is part of a root complex.
+	onRootBus bool
+}
+
+// ParseLspci describes the host in the output of lspci -vvv or -xxxx, with or
+// without -D, -n and -nn. Lines that are not lspci's are skipped.
+func ParseLspci(text []byte) (*Host, error) {
+	functions, err := splitListing(string(text))
+	if err != nil {
+		return nil, err
+	}
+	some := func(has func(*listed) bool) bool { return slices.ContainsFunc(functions, has) }
+	if !some(func(fn *listed) bool { return fn.verbosity > 0 || len(fn.config) > 0 }) {
+		return nil, errors.New("it is lspci's short listing, which does not show the bridges' buses")
+	}
+	host := &Host{}
+	for _, fn := range functions {
+		fn.CapabilitiesKnown = fn.verbosity == 2 && !fn.accessDenied
+		fn.decodeConfig()
+		host.Devices = append(host.Devices, &fn.Device)
+		if node := fn.NUMANode; node != nil && !slices.ContainsFunc(host.Nodes, func(n Node) bool { return n.ID == *node }) {
+			host.Nodes = append(host.Nodes, Node{ID: *node})
+		}
+	}
+	connectBuses(functions)
+	connectVFs(functions)
+
+	host.lacks("lspci does not show netdevs or RDMA devices", FactInterfaces)
+	if some(func(fn *listed) bool { return !fn.CapabilitiesKnown && matters(&fn.Device) }) {
+		host.lacks("lspci was not run as root with -vvv or -xxxx", FactCapabilities, FactSRIOV)
+	}
+	if some(func(fn *listed) bool { return fn.IOMMUGroup != nil }) {
+		host.IOMMU = new(true)
+	} else {
+		host.lacks("the listing has no IOMMU groups, which lspci shows from version 3.7", FactIOMMU)
+	}
+	if !some(func(fn *listed) bool { return fn.Driver != "" }) {
+		host.lacks("the listing names no drivers", FactDrivers)
+	}
+	if !some(func(fn *listed) bool { return len(fn.BARs) > 0 }) {
+		host.lacks("the listing has no region sizes", FactBARs)
+	}
+	if !some(func(fn *listed) bool { return fn.Link != nil }) {
+		host.lacks("the listing has no link status", FactLinks)
+	}
+	host.complete()
+	return host, host.refuseDuplicates()
+}
+
+func splitListing(text string) ([]*listed, error) {
+	names := pciids.Installed()
+	var functions []*listed
+	number := 0
+	for line := range strings.Lines(text) {
+		number++
+		// Indentation tells nothing: pasting changes it.
+		line = strings.Join(strings.Fields(line), " ")
+		first, rest, _ := strings.Cut(line, " ")
+		// With -PP the address is the last of a path.
+		if at, ok := parseAddress(first[strings.LastIndexByte(first, '/')+1:]); ok && rest != "" {
+			fn := &listed{Device: Device{Address: at.String()}, at: at}
+			fn.readHeading(printable(rest), names)
+			functions = append(functions, fn)
+		} else if len(functions) > 0 {
+			if err := functions[len(functions)-1].readLine(line, names); err != nil {
+				return nil, fmt.Errorf("line %d: %w", number, err)
+			}
+		}
+	}
+	if len(functions) == 0 {
+		return nil, errors.New("no line starts with a PCI address")
+	}
+	return functions, nil
+}
+
+// decodeConfig prefers the registers, where they were dumped, to lspci's words.
+func (fn *listed) decodeConfig() {
+	c := fn.config
+	if len(c) < headerSize {
+		return
+	}
+	if c.u16(0) != 0xffff { // a VF's ID registers read as ones
+		fn.VendorID, fn.DeviceID = c.u16(0), c.u16(2)
+	}
+	fn.Class = uint32(c.u16(0x0a))<<8 | uint32(c.u8(0x09))
+	if !c.isBridge() {
+		fn.SubsystemVendorID, fn.SubsystemDeviceID = c.u16(0x2c), c.u16(0x2e)
+	} else {
+		fn.secondaryBus = new(c.u8(0x19))
+		if at := c.capability(capabilityBridgeSubsystem); at != 0 && at+8 <= len(c) {
+			fn.SubsystemVendorID, fn.SubsystemDeviceID = c.u16(at+4), c.u16(at+6)
+		}
+	}
+	if len(c) >= extendedStart {
+		fn.Link, fn.MaxLink = c.links()
+		const rootPort, integratedEndpoint = 4, 9
+		if at := c.capability(capabilityExpress); at != 0 {
+			fn.onRootBus = slices.Contains([]int{rootPort, integratedEndpoint}, c.u8(at+2)>>4)
+		}
+	}
+	if c.showsCapabilities() {
+		c.decodeCapabilities(&fn.Device)
+		fn.vfs = c.vfLayout()
+	}
+}
+
+// connectBuses builds the tree. A bus that no listed bridge leads to is a root
+// bus only if something on it says so: the listing may be of a few devices.
+func connectBuses(functions []*listed) {
+	bridgeTo := map[string]*Device{}
+	isRoot := map[string]bool{}
+	for _, fn := range functions {
+		// Bus numbers grow downwards, so following them cannot loop.
+		if fn.secondaryBus != nil && *fn.secondaryBus > fn.at.bus() {
+			bridgeTo[location{fn.at.domain, uint16(*fn.secondaryBus << 8)}.busName()] = &fn.Device
+		}
+		// Below a PCIe port, only VFs and a switch's own ports leave slot 0.
+		offSlotZero := fn.at.slot() != 0 && fn.secondaryBus == nil && !isVFChip(&fn.Device)
+		if fn.onRootBus || fn.at.bus() == 0 || fn.Class>>8 == classHostBridge || offSlotZero {
+			isRoot[fn.at.busName()] = true
+		}
+	}
+	for _, fn := range functions {
+		fn.Parent = bridgeTo[fn.at.busName()]
+	}
+	for _, fn := range functions {
+		top := &fn.Device
+		for top.Parent != nil {
+			top = top.Parent
+		}
+		if at, _ := parseAddress(top.Address); isRoot[at.busName()] {
+			fn.RootComplex = at.busName()
+		}
+	}
+}
+
+// connectVFs finds each PF's VFs by their routing IDs, which may be on later buses.
+func connectVFs(functions []*listed) {
+	byLocation := make(map[location]*listed, len(functions))
+	for _, fn := range functions {
+		byLocation[fn.at] = fn
+	}
+	for _, pf := range functions {
+		if pf.vfs == nil {
+			continue
+		}
+		pf.SRIOV = &SRIOV{TotalVFs: &pf.vfs.total}
+		for index := range min(pf.vfs.enabled, len(functions)) {
+			id := int(pf.at.routingID) + pf.vfs.offset + index*pf.vfs.stride
+			vf := byLocation[location{pf.at.domain, uint16(id)}]
+			if id > 0xffff || vf == nil || vf.vfs != nil || vf.PF != nil || vf.secondaryBus != nil {
+				break
+			}
+			pf.adopt(&vf.Device)
+			vf.Parent, vf.RootComplex = pf.Parent, pf.RootComplex
+		}
+	}
+}

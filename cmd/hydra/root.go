@@ -20,6 +20,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(newTopoCommand())
+	root.AddCommand(newPlanCommand(), newUpCommand(), newStatusCommand(), newVerifyCommand(), newDownCommand())
 	root.SetFlagErrorFunc(withHelpHint)
 	markUsageErrors(root)
 	return root

@@ -8,7 +8,9 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"hydra/internal/journal"
@@ -125,4 +127,21 @@ func holders(hardware *topology.Host) (map[string][]vf.Process, error) {
 		}
 	}
 	return vf.Holders(addresses...)
+}
+
+// Complete refuses a state in which something that guards rely on is unknown.
+// Only a host without libvirt may lack it.
+func (s *State) Complete() error {
+	if s.Journal == nil {
+		// Reading it again gives the error with its fix.
+		if _, err := journal.Read(journal.Dir); err != nil {
+			return err
+		}
+	}
+	for _, fact := range slices.Sorted(maps.Keys(s.Unknown)) {
+		if fact != "libvirt" {
+			return fmt.Errorf("cannot tell what is safe to change on this host: %s", s.Unknown[fact])
+		}
+	}
+	return nil
 }

@@ -134,7 +134,7 @@ func (r *Run) Commit() error {
 			first := r.Journal.entries[at]
 			maps.Copy(entry.Before, first.Before)
 			maps.Copy(first.After, entry.After)
-			first.Before, first.Summary, first.Memo = entry.Before, entry.Summary, entry.Memo
+			first.Before, first.Memo = entry.Before, entry.Memo
 			r.Journal.remove(entry)
 		}
 		r.made, r.joined = nil, nil
@@ -172,3 +172,6 @@ func inBatches[T any](items []T, together func(a, b T) bool, do func(T) error) e
 	}
 	return nil
 }
+
+// Changed says whether there is anything for Rollback to do.
+func (r *Run) Changed() bool { return len(r.made)+len(r.joined) > 0 }

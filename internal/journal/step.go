@@ -20,7 +20,9 @@ type Key struct {
 type Step struct {
 	Key
 	Summary string `json:"summary"`
-	VM      string `json:"vm,omitempty"`
+	// Undo is the summary of undoing it.
+	Undo string `json:"undo"`
+	VM   string `json:"vm,omitempty"`
 	// Before is what planning saw, if anything; applying reads it afresh.
 	Before Value `json:"before"`
 	// After names only the fields to change.

@@ -62,7 +62,7 @@ func (r *Run) undoAll(ctx context.Context, entries []*Entry) error {
 		if err == nil {
 			return nil
 		}
-		err = fmt.Errorf("could not undo %q: %w", entry.Summary, err)
+		err = fmt.Errorf("could not %s: %w", entry.Undo, err)
 		if !errors.Is(err, ErrInUse) {
 			return err
 		}

@@ -87,8 +87,8 @@ func resource[V any](
 	}
 }
 
-func step(kind, target, summary string, before, after journal.Value) journal.Step {
-	return journal.Step{Key: journal.Key{Kind: kind, Target: target}, Summary: summary, Before: before, After: after}
+func step(kind, target, summary, undo string, before, after journal.Value) journal.Step {
+	return journal.Step{Key: journal.Key{Kind: kind, Target: target}, Summary: summary, Undo: undo, Before: before, After: after}
 }
 
 // errNoPayload is for a journal that asks an undo to create something, which

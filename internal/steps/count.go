@@ -44,7 +44,11 @@ func Count(pf, name string, from, to int, setup NewVFs) journal.Step {
 	case to == 0:
 		summary = "delete the VFs of " + name
 	}
-	count := step(KindVFCount, pf, summary, journal.Value{"count": float64(from)}, journal.Value{"count": float64(to)})
+	undo := "restore the number of VFs on " + name
+	if from == 0 {
+		undo = "delete the VFs of " + name
+	}
+	count := step(KindVFCount, pf, summary, undo, journal.Value{"count": float64(from)}, journal.Value{"count": float64(to)})
 	count.Payload = setup
 	count.Touches = []string{"autoprobe"}
 	return count

@@ -9,13 +9,18 @@ import (
 	"hydra/vm"
 )
 
+// bringUp is the step that leaves a pool or a network defined and running.
+func bringUp(kind, target, what string, have vm.State) journal.Step {
+	do, undo := "create ", "remove "
+	if have.Defined {
+		do, undo = "start ", "stop "
+	}
+	return step(kind, target, do+what, undo+what, journal.ValueOf(have), journal.ValueOf(vm.State{Defined: true, Active: true}))
+}
+
 // Network makes or restarts an isolated libvirt network.
 func Network(name string, mtu int, have vm.State) journal.Step {
-	summary := "create the network " + name
-	if have.Defined {
-		summary = "start the network " + name
-	}
-	create := step(KindNetwork, name, summary, journal.ValueOf(have), journal.ValueOf(running))
+	create := bringUp(KindNetwork, name, "the network "+name, have)
 	create.Payload = mtu
 	return create
 }
@@ -41,14 +46,15 @@ func (h *Host) writeNetwork(ctx context.Context, name string, want vm.State, pay
 
 // Define defines a domain. Its functions may be VFs that do not exist yet.
 func Define(spec vm.Spec) journal.Step {
-	define := step(KindDomain, spec.Name, "define the domain "+spec.Name, journal.Value{"defined": false}, journal.Value{"defined": true})
+	define := step(KindDomain, spec.Name, "define the domain "+spec.Name, "remove the domain "+spec.Name,
+		journal.Value{"defined": false}, journal.Value{"defined": true})
 	define.Payload = spec
 	return define
 }
 
 // Start boots a domain.
 func Start(name string) journal.Step {
-	return step(KindPower, name, "start "+name, journal.Value{"active": false}, journal.Value{"active": true})
+	return step(KindPower, name, "start "+name, "stop "+name, journal.Value{"active": false}, journal.Value{"active": true})
 }
 
 func (h *Host) readDomain(ctx context.Context, name string) (vm.State, error) {

@@ -42,7 +42,7 @@ func resolve(function string) (string, error) {
 
 // BindVFIO takes a function from the host's driver, for a guest.
 func BindVFIO(function, name, driver string) journal.Step {
-	return step(KindDriver, function, "bind "+name+" to "+VFIO,
+	return step(KindDriver, function, "bind "+name+" to "+VFIO, "restore the driver of "+name,
 		journal.Value{"driver": driver}, journal.ValueOf(vf.Binding{Driver: VFIO, Override: VFIO}))
 }
 
@@ -70,7 +70,7 @@ func Settings(pf string, index int, name string, have *vf.Settings, want vf.Sett
 	if have != nil {
 		before = journal.ValueOf(have).Only(after)
 	}
-	return step(KindVF, VFTarget(pf, index), "give "+name+" "+Describe(want), before, after)
+	return step(KindVF, VFTarget(pf, index), "give "+name+" "+Describe(want), "restore the settings of "+name, before, after)
 }
 
 // Describe lists settings in words.

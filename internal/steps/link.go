@@ -26,12 +26,13 @@ type mtuValue struct {
 
 // LinkUp brings a PF's interface up.
 func LinkUp(pf, name string) journal.Step {
-	return step(KindLink, pf, "bring "+name+" up", journal.ValueOf(linkValue{}), journal.ValueOf(linkValue{Up: true}))
+	return step(KindLink, pf, "bring "+name+" up", "bring "+name+" down", journal.ValueOf(linkValue{}), journal.ValueOf(linkValue{Up: true}))
 }
 
 // MTU changes a PF's MTU.
 func MTU(pf, name string, from, to int) journal.Step {
-	return step(KindMTU, pf, fmt.Sprintf("set the MTU of %s to %d", name, to), journal.ValueOf(mtuValue{from}), journal.ValueOf(mtuValue{to}))
+	return step(KindMTU, pf, fmt.Sprintf("set the MTU of %s to %d", name, to), "restore the MTU of "+name,
+		journal.ValueOf(mtuValue{from}), journal.ValueOf(mtuValue{to}))
 }
 
 func observeLink(pf string) (*host.Interface, netlink.Link, error) {

@@ -21,15 +21,9 @@ type volumeValue struct {
 // volumeSource opens what a new volume is made from.
 type volumeSource func() (vm.Volume, error)
 
-var running = vm.State{Defined: true, Active: true}
-
 // Pool makes or restarts a lab's storage pool.
 func Pool(name string, have vm.State) journal.Step {
-	summary := "create the storage pool " + name
-	if have.Defined {
-		summary = "start the storage pool " + name
-	}
-	return step(KindPool, name, summary, journal.ValueOf(have), journal.ValueOf(running))
+	return bringUp(KindPool, name, "the storage pool "+name, have)
 }
 
 func (h *Host) readPool(ctx context.Context, name string) (vm.State, error) {
@@ -58,7 +52,8 @@ func (h *Host) writePool(ctx context.Context, name string, want vm.State, _ any)
 func VolumeTarget(pool, name string) string { return pool + "/" + name }
 
 func volumeStep(kind, pool, name, summary string, source volumeSource) journal.Step {
-	create := step(kind, VolumeTarget(pool, name), summary, journal.ValueOf(volumeValue{}), journal.ValueOf(volumeValue{Exists: true}))
+	create := step(kind, VolumeTarget(pool, name), summary, "delete "+vm.PoolPath(pool, name),
+		journal.ValueOf(volumeValue{}), journal.ValueOf(volumeValue{Exists: true}))
 	create.Payload = source
 	return create
 }

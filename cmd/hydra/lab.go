@@ -1,0 +1,84 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"hydra/cmd/hydra/internal/progress"
+	"hydra/labs"
+)
+
+// resolveLab takes a lab's file or its name. The lab is nil for a name.
+func resolveLab(argument string) (name string, lab *labs.Lab, err error) {
+	info, statErr := os.Stat(argument)
+	if argument != "" && !strings.ContainsAny(argument, "/.") && (statErr != nil || info.IsDir()) {
+		return argument, nil, nil
+	}
+	if lab, err = labs.Load(argument); err != nil {
+		return "", nil, fmt.Errorf("%w\nthis command also takes the lab's name, which `hydra status` lists", err)
+	}
+	return lab.Name(), lab, nil
+}
+
+// withProgress runs a lab operation while its progress shows on stderr.
+func withProgress[T any](cmd *cobra.Command, options labs.Options, operation func(labs.Options) (T, error)) (T, error) {
+	display := progress.New(cmd.ErrOrStderr())
+	defer display.Close()
+	options.Progress = func(event labs.Event) { display.Report(event.VM, event.Message, event.Finished) }
+	return operation(options)
+}
+
+func dryRunFlag(cmd *cobra.Command, target *bool) {
+	cmd.Flags().BoolVar(target, "dry-run", false, "show what would change, and change nothing")
+}
+
+var transportNames = map[labs.Transport]string{
+	labs.Hardware:       "hardware RDMA",
+	labs.SoftRoCEVF:     "SoftRoCE over a VF",
+	labs.SoftRoCEVirtio: "SoftRoCE over virtio",
+}
+
+var placementHeader = []string{"ADDRESS", "MAC/GUID", "VLAN", "DEVICE", "GPU", "RDMA"}
+
+func placementCells(p labs.Placement) []string {
+	var vlan, device string
+	if p.VLAN != 0 {
+		vlan = strconv.Itoa(p.VLAN)
+	}
+	if p.VF != nil {
+		device = fmt.Sprintf("%s VF %d", p.NIC, *p.VF)
+	}
+	gpu := strings.TrimSpace(p.GPU + " " + string(p.Path))
+	return []string{p.Address, cmp.Or(p.MAC, p.GUID), vlan, device, gpu, transportNames[p.Transport]}
+}
+
+func writePlacement(w io.Writer, plan *labs.Plan) {
+	var rows [][]string
+	for _, placement := range plan.Placement {
+		rows = append(rows, append([]string{placement.VM}, placementCells(placement)...))
+	}
+	writeTable(w, append([]string{"VM"}, placementHeader...), rows)
+	for _, note := range plan.Notes {
+		fmt.Fprintln(w, "note:", note)
+	}
+	if len(plan.Unchecked) > 0 {
+		fmt.Fprintln(w, "unchecked:", strings.Join(plan.Unchecked, ", "))
+	}
+}
+
+func writeSteps(w io.Writer, steps []labs.Step) {
+	if len(steps) == 0 {
+		fmt.Fprintln(w, "Nothing to change.")
+		return
+	}
+	fmt.Fprintf(w, "%s:\n", count(len(steps), "step"))
+	for _, step := range steps {
+		fmt.Fprintln(w, "  "+step.Summary)
+	}
+}

@@ -1,0 +1,12 @@
+# Two VMs with SoftRoCE over virtio. It needs no SR-IOV NIC and no IOMMU.
+version: 1
+name: softroce
+networks:
+  rdma: {subnet: 192.168.101.0/24, device: virtio}
+defaults:
+  image: debian-13.qcow2  # beside this file, or in /var/lib/libvirt/images
+  cpus: 1
+  memory: 1GiB
+vms:
+  vm1: {}
+  vm2: {}

@@ -1,0 +1,13 @@
+# Two VMs, each with an SR-IOV VF on VLAN 100.
+# RDMA runs in the NIC where it can, and as SoftRoCE over the VF where it cannot.
+version: 1
+name: vf-pair
+networks:
+  rdma: {subnet: 192.168.100.0/24, vlan: 100}
+defaults:
+  image: debian-13.qcow2  # beside this file, or in /var/lib/libvirt/images
+  cpus: 1
+  memory: 1GiB
+vms:
+  vm1: {}
+  vm2: {}

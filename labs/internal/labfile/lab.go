@@ -1,0 +1,73 @@
+// Package labfile reads a lab file. It never consults the host, so a file means
+// the same everywhere.
+package labfile
+
+import (
+	"net/netip"
+
+	"hydra/vf"
+)
+
+// Version is the newest format that this hydra reads.
+const Version = 1
+
+// Lab is a checked lab file with its defaults filled in.
+type Lab struct {
+	Name string
+	// Dir is the folder that relative paths start from.
+	Dir      string
+	Networks []*Network
+	VMs      []*VM
+}
+
+// Device is what a network gives its guests.
+type Device string
+
+// The values of a network's device key.
+const (
+	Auto   Device = "auto"
+	VF     Device = "vf"
+	Virtio Device = "virtio"
+)
+
+// Network is a subnet that guests speak RDMA on.
+type Network struct {
+	Name   string
+	Subnet netip.Prefix
+	Device Device
+	MTU    int
+	PF     string
+	Policy vf.Settings
+}
+
+// VM is one guest.
+type VM struct {
+	Name   string
+	Image  string
+	CPUs   int
+	Memory uint64
+	Disk   uint64 // 0 for the image's size
+	GPUs   int
+	NICs   []*NIC
+}
+
+// NIC is one interface of a guest.
+type NIC struct {
+	Network *Network
+	// Rail counts the VM's interfaces on this network, from 0.
+	Rail int
+	// Address is set only if the file pins it.
+	Address netip.Addr
+	PF      string
+	// Policy is the network's, with this NIC's own keys and identity over it.
+	Policy vf.Settings
+}
+
+// Hosts returns the first and last usable addresses of the subnet.
+func (n *Network) Hosts() (first, last netip.Addr) {
+	broadcast := n.Subnet.Addr().As4()
+	for bit := n.Subnet.Bits(); bit < 32; bit++ {
+		broadcast[bit/8] |= 0x80 >> (bit % 8)
+	}
+	return n.Subnet.Addr().Next(), netip.AddrFrom4(broadcast).Prev()
+}

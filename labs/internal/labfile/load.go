@@ -1,0 +1,139 @@
+package labfile
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"hydra/internal/problem"
+)
+
+// What a lab file may hold.
+const (
+	maxBytes = 256 << 10
+	maxDepth = 32
+	// maxValues counts an alias as often as it is used.
+	maxValues    = 20_000
+	maxVMs       = 256
+	maxNICsPerVM = 32
+	maxReported  = 20
+)
+
+// Load reads and checks a lab file, and reports all its mistakes together.
+func Load(path string) (*Lab, error) {
+	text, err := readLimited(path)
+	if err != nil {
+		return nil, err
+	}
+	lab, err := Parse(path, text)
+	if err != nil {
+		return nil, err
+	}
+	lab.Dir, err = filepath.Abs(filepath.Dir(path))
+	return lab, err
+}
+
+func readLimited(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	var text []byte
+	if err == nil {
+		defer file.Close()
+		text, err = io.ReadAll(io.LimitReader(file, maxBytes+1))
+	}
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, problem.Input(fmt.Sprintf("cannot read the lab file %s: %v", path, pathErr.Err), "give the path of a lab file, such as labs/examples/vf-pair.yaml")
+	}
+	return text, err
+}
+
+// Parse is Load for text. The name is used in messages.
+func Parse(name string, text []byte) (*Lab, error) {
+	if len(text) > maxBytes {
+		return nil, problem.Input(fmt.Sprintf("%s is larger than %d KiB, the limit for a lab file", name, maxBytes>>10), "check that it is the file you meant")
+	}
+	root, err := decode(name, text)
+	if err != nil {
+		return nil, err
+	}
+	var mistakes []mistake
+	lab := readLab(cursor{node: root, mistakes: &mistakes})
+	if len(mistakes) > 0 {
+		return nil, report(name, mistakes)
+	}
+	return lab, nil
+}
+
+func decode(name string, text []byte) (*yaml.Node, error) {
+	var documents []*yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, syntaxError(name, text, err)
+		}
+		if root := document.Content[0]; root.Tag != "!!null" {
+			documents = append(documents, root)
+		}
+	}
+	switch budget := maxValues; {
+	case len(documents) == 0:
+		return nil, problem.Input(name+" is empty", "start from labs/examples/vf-pair.yaml")
+	case len(documents) > 1:
+		return nil, problem.Input(fmt.Sprintf("%s:%d: a second YAML document starts here", name, documents[1].Line), "keep one lab in a file")
+	case !fits(documents[0], maxDepth, &budget):
+		return nil, problem.Input(fmt.Sprintf("%s is nested more than %d deep or has more than %d values once its aliases are expanded", name, maxDepth, maxValues),
+			"look for an alias that includes itself, or split the lab")
+	}
+	return documents[0], nil
+}
+
+func fits(node *yaml.Node, depth int, budget *int) bool {
+	if *budget--; *budget < 0 || depth < 0 {
+		return false
+	}
+	if node.Kind == yaml.AliasNode {
+		return fits(node.Alias, depth-1, budget)
+	}
+	return !slices.ContainsFunc(node.Content, func(child *yaml.Node) bool { return !fits(child, depth-1, budget) })
+}
+
+var tabIndent = regexp.MustCompile(`(?m)^ *\t[ \t]*[^#\s]`)
+
+func syntaxError(name string, text []byte, err error) error {
+	if at := tabIndent.FindIndex(text); at != nil {
+		line := 1 + bytes.Count(text[:at[0]], []byte("\n"))
+		return problem.Input(fmt.Sprintf("%s:%d: this line is indented with a tab", name, line), "indent with spaces; YAML allows no tabs there")
+	}
+	cause := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.Contains(cause, "UTF-8") || strings.Contains(cause, "control characters") {
+		return problem.Input(name+" is not UTF-8 or UTF-16 text", "save it as UTF-8")
+	}
+	return problem.Input(fmt.Sprintf("%s is not valid YAML: %s", name, cause), "check the indentation, brackets and quotes around there")
+}
+
+func report(name string, mistakes []mistake) error {
+	slices.SortStableFunc(mistakes, func(a, b mistake) int { return cmp.Or(a.line-b.line, a.column-b.column) })
+	mistakes = slices.Compact(mistakes)
+	var lines []string
+	for _, m := range mistakes[:min(len(mistakes), maxReported)] {
+		lines = append(lines, fmt.Sprintf("%s:%d:%d: %s", name, m.line, m.column, m.text))
+	}
+	if len(mistakes) > maxReported {
+		lines = append(lines, fmt.Sprintf("and %d more", len(mistakes)-maxReported))
+	}
+	if len(mistakes) > 1 {
+		lines = slices.Insert(lines, 0, fmt.Sprintf("%s has %d mistakes:", name, len(mistakes)))
+	}
+	return problem.Input(strings.Join(lines, "\n  "), "")
+}

@@ -1,0 +1,265 @@
+package labfile
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/docker/go-units"
+
+	"hydra/internal/policy"
+	"hydra/vf"
+)
+
+// reader builds a Lab, and remembers what may be given only once in it.
+type reader struct {
+	lab   *Lab
+	given map[string]string // an address, MAC or GUID, and the VM that has it
+}
+
+func readLab(root cursor) *Lab {
+	r := &reader{lab: &Lab{}, given: map[string]string{}}
+	if root.fromLaterVersion() {
+		return nil
+	}
+	// The sections depend on each other, so they are read in order afterwards.
+	sections := map[string]cursor{}
+	keep := func(c cursor) { sections[c.path] = c }
+	root.read(fields{
+		"version":  into(new(int), policy.Between(1, Version)),
+		"name":     keep,
+		"networks": keep,
+		"defaults": keep,
+		"vms":      keep,
+	})
+	require := func(key, example string) (cursor, bool) {
+		section, ok := sections[key]
+		if !ok || section.isEmpty() || (key != "name" && len(section.pairs()) == 0) {
+			root.fail("the lab has no %s; add `%s: %s`", key, key, example)
+			return section, false
+		}
+		return section, true
+	}
+	if name, ok := require("name", "mylab"); ok {
+		into(&r.lab.Name, parseName)(name)
+	}
+	if networks, ok := require("networks", "{rdma: {subnet: 192.168.100.0/24}}"); ok {
+		for _, entry := range networks.pairs() {
+			r.readNetwork(entry)
+		}
+	}
+	defaults := VM{CPUs: 2, Memory: 2 * units.GiB}
+	if section, ok := sections["defaults"]; ok {
+		section.read(machineFields(&defaults))
+	}
+	if vms, ok := require("vms", "{vm1: {}, vm2: {}}"); ok {
+		r.readVMs(vms, defaults)
+	}
+	return r.lab
+}
+
+// fromLaterVersion is checked first: such a file's keys are not mistakes.
+func (c cursor) fromLaterVersion() bool {
+	entry := find(c.pairs(), "version")
+	if entry == nil {
+		return false
+	}
+	version, _ := strconv.Atoi(entry.value.node.Value)
+	if version > Version {
+		entry.value.fail("this hydra reads lab files up to version %d, not %d; use a newer hydra", Version, version)
+	}
+	return version > Version
+}
+
+func (r *reader) readNetwork(entry pair) {
+	network := &Network{Device: Auto}
+	into(&network.Name, parseName)(entry.key)
+	known := policyFields(&network.Policy)
+	known["subnet"] = into(&network.Subnet, parseSubnet)
+	known["device"] = into(&network.Device, parseDevice)
+	known["mtu"] = into(&network.MTU, policy.ParseMTU)
+	known["pf"] = into(&network.PF, parseText)
+	entry.value.read(known)
+
+	if find(entry.value.pairs(), "subnet") == nil {
+		entry.value.fail("the network has no subnet; add `subnet: 192.168.100.0/24`")
+	}
+	for _, other := range r.lab.Networks {
+		if other.Subnet.Overlaps(network.Subnet) {
+			entry.value.fail("%s overlaps %s of the network %s; give each network a subnet of its own", network.Subnet, other.Subnet, other.Name)
+		}
+	}
+	r.lab.Networks = append(r.lab.Networks, network)
+}
+
+func policyFields(settings *vf.Settings) fields {
+	known := fields{}
+	for _, key := range policy.Keys {
+		known[key.Name] = scalar(func(text string) error { return key.Set(settings, text) })
+	}
+	return known
+}
+
+func machineFields(machine *VM) fields {
+	return fields{
+		"image":  into(&machine.Image, parseText),
+		"cpus":   into(&machine.CPUs, policy.Between(1, 1024)),
+		"memory": into(&machine.Memory, sizeAtLeast(128*units.MiB)),
+		"disk":   into(&machine.Disk, sizeAtLeast(units.MiB)),
+		"gpus":   into(&machine.GPUs, policy.Between(0, 16)),
+	}
+}
+
+func (r *reader) readVMs(section cursor, defaults VM) {
+	entries := section.pairs()
+	if len(entries) > maxVMs {
+		section.fail("a lab can have %d VMs at most, not %d", maxVMs, len(entries))
+		return
+	}
+	for _, entry := range entries {
+		machine := defaults
+		into(&machine.Name, parseName)(entry.key)
+		var nics []cursor
+		known := machineFields(&machine)
+		known["nics"] = func(c cursor) { nics = c.oneOrMore() }
+		entry.value.read(known)
+
+		if machine.Image == "" {
+			entry.value.fail("the VM has no image; add `image: debian-13.qcow2` here or under defaults")
+		}
+		for _, nic := range nics {
+			r.readNIC(nic, &machine)
+		}
+		if len(nics) == 0 {
+			for _, network := range r.lab.Networks {
+				for range max(1, machine.GPUs) {
+					machine.add(&NIC{Network: network, PF: network.PF, Policy: network.Policy})
+				}
+			}
+		}
+		if len(machine.NICs) > maxNICsPerVM {
+			entry.value.fail("a VM can have %d NICs at most, not %d", maxNICsPerVM, len(machine.NICs))
+		}
+		r.check(entry.value, &machine)
+		r.lab.VMs = append(r.lab.VMs, &machine)
+	}
+	r.checkRoom(section)
+}
+
+func (v *VM) add(nic *NIC) {
+	for _, earlier := range v.NICs {
+		if earlier.Network == nic.Network {
+			nic.Rail++
+		}
+	}
+	v.NICs = append(v.NICs, nic)
+}
+
+// readNIC takes a network's name alone, or a mapping.
+func (r *reader) readNIC(c cursor, machine *VM) {
+	network := r.networkOf(c)
+	if network == nil {
+		return
+	}
+	nic := &NIC{Network: network, PF: network.PF, Policy: network.Policy}
+	machine.add(nic)
+	if !c.isMapping() {
+		return
+	}
+	once := func(parse func(string) (string, error), store func(string)) func(cursor) {
+		return scalar(func(text string) error {
+			value, err := parse(text)
+			if err != nil {
+				return err
+			}
+			store(value)
+			return r.give(value, machine.Name)
+		})
+	}
+	known := policyFields(&nic.Policy)
+	known["network"] = func(cursor) {}
+	known["pf"] = into(&nic.PF, parseText)
+	known["mac"] = once(policy.ParseMAC, func(mac string) { nic.Policy.MAC = &mac })
+	known["guid"] = once(policy.ParseGUID, func(guid string) { nic.Policy.NodeGUID, nic.Policy.PortGUID = &guid, &guid })
+	known["address"] = scalar(func(text string) (err error) {
+		if nic.Address, err = network.parseAddress(text); err != nil {
+			return err
+		}
+		return r.give(nic.Address.String(), machine.Name)
+	})
+	c.read(known)
+}
+
+func (r *reader) give(value, machine string) error {
+	if holder, taken := r.given[value]; taken {
+		return fmt.Errorf("%s is already given to %s; choose another", value, holder)
+	}
+	r.given[value] = machine
+	return nil
+}
+
+func (r *reader) networkOf(c cursor) *Network {
+	var names []string
+	for _, network := range r.lab.Networks {
+		names = append(names, network.Name)
+	}
+	name := c
+	if c.isMapping() {
+		entry := find(c.pairs(), "network")
+		if entry == nil && len(names) == 1 {
+			return r.lab.Networks[0]
+		} else if entry == nil {
+			c.fail("say which network this NIC is on: `network:` and one of %s", strings.Join(names, ", "))
+			return nil
+		}
+		name = entry.value
+	}
+	var found *Network
+	scalar(func(text string) error {
+		at := slices.Index(names, text)
+		if at < 0 {
+			return fmt.Errorf("there is no network %q; %s", text, suggest(text, names))
+		}
+		found = r.lab.Networks[at]
+		return nil
+	})(name)
+	return found
+}
+
+// check finds keys that are valid alone but not together.
+func (r *reader) check(c cursor, machine *VM) {
+	for _, nic := range machine.NICs {
+		if err := policy.Consistent(nic.Policy); err != nil {
+			c.fail("%v", err)
+		}
+		if key := nic.NeedsVF(); key != "" && nic.Network.Device == Virtio {
+			c.fail("`%s` needs a VF, but the network %s has `device: virtio`; remove one of them", key, nic.Network.Name)
+		}
+	}
+}
+
+// NeedsVF returns a key of this NIC that virtio cannot honour, or "".
+func (n *NIC) NeedsVF() string {
+	if n.PF != "" {
+		return "pf"
+	}
+	rest := n.Policy
+	rest.MAC, rest.VLAN = nil, nil
+	return cmp.Or(policy.Names(rest)...)
+}
+
+func (r *reader) checkRoom(c cursor) {
+	wanted := map[*Network]int{}
+	for _, machine := range r.lab.VMs {
+		for _, nic := range machine.NICs {
+			wanted[nic.Network]++
+		}
+	}
+	for _, network := range r.lab.Networks {
+		if room := 1<<(32-network.Subnet.Bits()) - 2; network.Subnet.IsValid() && wanted[network] > room {
+			c.fail("%d NICs are on the network %s, but %s has %d addresses; use a larger subnet", wanted[network], network.Name, network.Subnet, room)
+		}
+	}
+}

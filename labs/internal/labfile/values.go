@@ -1,0 +1,74 @@
+package labfile
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/docker/go-units"
+)
+
+// Names end up in host names, file names and libvirt's XML.
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$`)
+
+// CheckName refuses what cannot name a lab, a network or a VM.
+func CheckName(name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%q cannot be a name; use up to 40 letters, digits, - and _, starting with a letter or digit", name)
+	}
+	return nil
+}
+
+func parseName(text string) (string, error) { return text, CheckName(text) }
+
+func parseText(text string) (string, error) { return text, nil }
+
+func parseDevice(text string) (Device, error) {
+	if device := Device(strings.ToLower(text)); device == Auto || device == VF || device == Virtio {
+		return device, nil
+	}
+	return "", fmt.Errorf("%q is not auto, vf or virtio", text)
+}
+
+func parseSubnet(text string) (netip.Prefix, error) {
+	subnet, err := netip.ParsePrefix(text)
+	if err != nil || !subnet.Addr().Is4() || subnet.Bits() < 8 || subnet.Bits() > 30 || !subnet.Addr().IsGlobalUnicast() {
+		return netip.Prefix{}, fmt.Errorf("%q is not a unicast IPv4 subnet from /8 to /30, such as 192.168.100.0/24", text)
+	}
+	return subnet.Masked(), nil
+}
+
+// parseAddress allows a prefix length if it is the network's.
+func (n *Network) parseAddress(text string) (netip.Addr, error) {
+	plain, length, hasLength := strings.Cut(text, "/")
+	address, err := netip.ParseAddr(plain)
+	if err != nil || !address.Is4() {
+		return netip.Addr{}, fmt.Errorf("%q is not an IPv4 address", text)
+	}
+	if !n.Subnet.IsValid() {
+		return address, nil // the subnet has a mistake of its own
+	}
+	first, last := n.Hosts()
+	if address.Less(first) || last.Less(address) || (hasLength && length != strconv.Itoa(n.Subnet.Bits())) {
+		return netip.Addr{}, fmt.Errorf("%s is not a host of %s; choose one from %s to %s", text, n.Subnet, first, last)
+	}
+	return address, nil
+}
+
+// sizeAtLeast reads sizes as QEMU does: 8G, 8GB and 8GiB are all powers of 1024.
+func sizeAtLeast(least uint64) func(string) (uint64, error) {
+	const most = 1 << 50
+	return func(text string) (uint64, error) {
+		if _, err := strconv.ParseFloat(text, 64); err == nil {
+			return 0, fmt.Errorf("%s has no unit; write %sMiB or %sGiB", text, text, text)
+		}
+		// Kubernetes writes 8Gi.
+		size, err := units.RAMInBytes(strings.TrimSuffix(strings.Join(strings.Fields(text), ""), "i"))
+		if err != nil || size < int64(least) || size > most {
+			return 0, fmt.Errorf("%q is not a size of %s or more, such as 8GiB", text, units.BytesSize(float64(least)))
+		}
+		return (uint64(size) + units.MiB - 1) / units.MiB * units.MiB, nil
+	}
+}

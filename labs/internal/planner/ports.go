@@ -1,0 +1,198 @@
+package planner
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"hydra/internal/guard"
+	"hydra/internal/host"
+	"hydra/internal/policy"
+	"hydra/internal/problem"
+	"hydra/internal/steps"
+	"hydra/labs/internal/record"
+	"hydra/topology"
+)
+
+const vendorMellanox = 0x15b3
+
+// port is a PF as a source of VFs.
+type port struct {
+	*topology.Device
+	name             string
+	facts            *host.Port      // nil if unknown
+	link             *host.Interface // nil if unknown
+	rdma, infiniBand bool
+	// vfs are the VFs that exist, and capacity is how many can be had.
+	vfs      []*topology.Device
+	capacity int
+	// taken holds the VFs that this lab has; reserved, those of other labs.
+	taken, reserved map[int]bool
+}
+
+func (p *planner) portOf(pf *topology.Device) *port {
+	if known := p.ports[pf.Address]; known != nil {
+		return known
+	}
+	port := &port{
+		Device: pf, name: p.Host.ShortName(pf), infiniBand: policy.IsInfiniBand(p.Host, pf),
+		taken: map[int]bool{}, reserved: map[int]bool{},
+	}
+	port.facts, port.link = p.Host.Network.Port(pf.Address)
+	port.rdma = port.infiniBand || slices.ContainsFunc(pf.RDMA, func(d *topology.RDMADevice) bool { return !d.Software }) ||
+		(p.lacks(topology.FactInterfaces) && pf.VendorID == vendorMellanox)
+	switch {
+	case pf.SRIOV != nil && len(pf.SRIOV.VFs) > 0:
+		// The count can change only by destroying these.
+		port.vfs, port.capacity = pf.SRIOV.VFs, len(pf.SRIOV.VFs)
+	case pf.SRIOV != nil && pf.SRIOV.TotalVFs != nil:
+		port.capacity = *pf.SRIOV.TotalVFs
+	case pf.SRIOV != nil || p.lacks(topology.FactSRIOV):
+		port.capacity = math.MaxInt16
+	}
+	for _, machine := range p.others {
+		for _, nic := range machine.NICs {
+			if nic.PF == pf.Address {
+				port.reserved[nic.VF] = true
+			}
+		}
+	}
+	p.ports[pf.Address] = port
+	return port
+}
+
+func (p *port) transport() string {
+	if p.rdma {
+		return record.Hardware
+	}
+	return record.SoftRoCEVF
+}
+
+// fabric ranks kinds of port, best first. A network stays on one kind, since
+// guests on different kinds could not reach each other at speed, or at all.
+func (p *port) fabric() int {
+	switch {
+	case p.infiniBand:
+		return 0
+	case p.rdma:
+		return 1
+	}
+	return 2
+}
+
+// linkRank prefers a live link to one that is down and might come up.
+func (p *port) linkRank() int {
+	if p.link != nil && p.link.Carrier {
+		return 0
+	}
+	return 1
+}
+
+func (p *port) vfName(index int) string { return fmt.Sprintf("VF %d of %s", index, p.name) }
+
+// vfAddress is empty if the VF does not exist and its place is unknown.
+func (p *port) vfAddress(index int) string {
+	if index < len(p.vfs) {
+		return p.vfs[index].Address
+	}
+	if p.facts == nil {
+		return ""
+	}
+	return p.facts.VFAddress(p.Address, index)
+}
+
+// unavailable says why the host has no VFs to offer on a port. A lab that did
+// not ask for this port does without it.
+func (p *planner) unavailable(port *port) error {
+	switch {
+	case port.capacity == 0:
+		return problem.New(port.name+" has no SR-IOV", "turn it on in the BIOS and in the card's firmware (`mlxconfig set SRIOV_EN=1 NUM_OF_VFS=8`), and reboot")
+	case p.Host.Network != nil && port.link == nil:
+		return problem.New(port.name+" has no network interface on this host", "bind it to its network driver")
+	}
+	return guard.Unclaimed(p.Host, port.Address)
+}
+
+// unwise says why a port is not chosen unless the lab names it.
+func (p *planner) unwise(port *port) error {
+	if port.link != nil && port.link.Up && !port.link.Carrier && len(port.vfs) == 0 {
+		return problem.New(port.name+" has no link", "connect it, or name it with `pf:` to use it anyway")
+	}
+	return guard.Lifeline(p.Host, port.Device)
+}
+
+// unsafe says why VFs of a port cannot go to guests.
+func (p *planner) unsafe(port *port) error {
+	if port.SRIOV == nil {
+		return nil
+	}
+	if err := guard.VFsIsolated(p.Host, port.Device); err != nil || len(port.vfs) > 0 {
+		return err
+	}
+	// Making VFs resets some cards.
+	if err := guard.Lifeline(p.Host, port.Device); err != nil {
+		return err
+	}
+	for index := range min(port.capacity, 256) {
+		for _, domain := range guard.Domains(p.Host, port.vfAddress(index)) {
+			if domain.Label == nil {
+				return problem.New(fmt.Sprintf("the VM %s expects %s, which does not exist now", domain.Name, port.vfName(index)),
+					"create the VFs that it needs, and some more, with `hydra vf create`; a lab then takes only free ones")
+			}
+		}
+	}
+	return nil
+}
+
+// freeVF returns the lowest VF that nobody has, or -1.
+func (p *planner) freeVF(port *port) int {
+	for index := range port.capacity {
+		if port.taken[index] || port.reserved[index] || p.heldInJournal(steps.VFTarget(port.Address, index)) {
+			continue
+		}
+		if index >= len(port.vfs) || guard.Assignable(p.Host, port.vfs[index]) == nil {
+			return index
+		}
+	}
+	return -1
+}
+
+// heldInJournal finds a function that another owner bound for a guest, even if
+// that guest's domain is gone.
+func (p *planner) heldInJournal(function string) bool {
+	for _, entry := range p.Host.Journal {
+		if entry.Kind == steps.KindDriver && entry.Target == function && !entry.OwnedBy(record.Owner(p.Lab.Name)) {
+			return true
+		}
+	}
+	return false
+}
+
+// usablePorts returns the ports that a lab may choose by itself. With none, the
+// error says what must be mended; if it is nil too, the host simply has none.
+func (p *planner) usablePorts() (usable []*port, passedOver []string, err error) {
+	for _, nic := range p.Host.Topology.NICs() {
+		port := p.portOf(nic)
+		if port.capacity == 0 && !port.rdma {
+			continue
+		}
+		reason := p.unavailable(port)
+		if reason == nil {
+			reason = p.unwise(port)
+		}
+		if reason == nil {
+			reason = p.unsafe(port)
+			err = errors.Join(err, reason)
+		}
+		if reason == nil {
+			usable = append(usable, port)
+		} else {
+			passedOver = append(passedOver, problem.Cause(reason))
+		}
+	}
+	if len(usable) > 0 {
+		err = nil
+	}
+	return usable, passedOver, err
+}

@@ -1,0 +1,91 @@
+// Package record is what a lab decided for one VM. It is stored in the domain's
+// metadata, so a running lab is inspected and measured without its file.
+package record
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+
+	"hydra/internal/problem"
+	"hydra/vm"
+)
+
+const formatVersion = 1
+
+// The ways in which a NIC gets RDMA.
+const (
+	Hardware       = "hardware"
+	SoftRoCEVF     = "softroce-vf"
+	SoftRoCEVirtio = "softroce-virtio"
+)
+
+// Machine is one placed VM.
+type Machine struct {
+	Version int      `json:"version"`
+	Lab     string   `json:"-"`
+	Name    string   `json:"-"`
+	CPUs    int      `json:"cpus"`
+	Memory  uint64   `json:"memory"`
+	GPUs    []string `json:"gpus,omitempty"`
+	NICs    []NIC    `json:"nics"`
+}
+
+// NIC is one placed interface.
+type NIC struct {
+	Interface string       `json:"interface"`
+	Network   string       `json:"network"`
+	Rail      int          `json:"rail"`
+	Address   netip.Prefix `json:"address"`
+	MAC       string       `json:"mac,omitempty"`
+	GUID      string       `json:"guid,omitempty"`
+	VLAN      int          `json:"vlan,omitempty"`
+	MTU       int          `json:"mtu,omitempty"`
+	Transport string       `json:"transport"`
+	// PF is empty for virtio.
+	PF string `json:"pf,omitempty"`
+	VF int    `json:"vf"`
+	// GPU is the one that this NIC serves.
+	GPU string `json:"gpu,omitempty"`
+}
+
+// Owner is a lab's name in the journal.
+func Owner(lab string) string { return "lab " + lab }
+
+// Domain is the VM's name in libvirt.
+func (m *Machine) Domain() string { return m.Lab + "-" + m.Name }
+
+// Label returns the record as domain metadata.
+func (m Machine) Label() vm.Label {
+	m.Version = formatVersion
+	text, _ := json.Marshal(m) // it holds nothing that cannot be encoded
+	return vm.Label{Lab: m.Lab, VM: m.Name, Record: string(text)}
+}
+
+// Guest is the interface as the guest knows it.
+func (n NIC) Guest() vm.Interface {
+	return vm.Interface{Name: n.Interface, Address: n.Address, MTU: n.MTU, MAC: n.MAC, GUID: n.GUID, SoftRoCE: n.Transport != Hardware}
+}
+
+// All reads the records of every lab's domains, ordered by domain name.
+func All(inventory *vm.Inventory) ([]*Machine, error) {
+	if inventory == nil {
+		return nil, nil
+	}
+	var machines []*Machine
+	for _, domain := range inventory.Domains {
+		if domain.Label == nil {
+			continue
+		}
+		machine := &Machine{Lab: domain.Label.Lab, Name: domain.Label.VM}
+		err := json.Unmarshal([]byte(domain.Label.Record), machine)
+		if machine.Version > formatVersion {
+			return nil, problem.New(fmt.Sprintf("the domain %s was made by a newer hydra", domain.Name), "use that version")
+		} else if err != nil || machine.Domain() != domain.Name {
+			return nil, problem.New(fmt.Sprintf("hydra's metadata in the domain %s is damaged, or the domain was renamed", domain.Name),
+				"run `hydra down "+machine.Lab+"` and bring the lab up again; its disks are kept")
+		}
+		machines = append(machines, machine)
+	}
+	return machines, nil
+}

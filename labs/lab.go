@@ -1,0 +1,76 @@
+// Package labs brings a lab file to life on the machine it runs on: it observes
+// the host, places the VMs, plans the changes, applies them through a journal,
+// and measures the result.
+package labs
+
+import (
+	"time"
+
+	"hydra/internal/problem"
+	"hydra/labs/internal/labfile"
+	"hydra/labs/internal/record"
+)
+
+// schema is the version of the JSON that this package's results encode to.
+const schema = 1
+
+// Lab is a checked lab file.
+type Lab struct {
+	file *labfile.Lab
+}
+
+// Load reads a lab file, and reports all its mistakes together.
+func Load(path string) (*Lab, error) {
+	file, err := labfile.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	return &Lab{file: file}, nil
+}
+
+// Name is what Down, Status and Verify know the lab by.
+func (l *Lab) Name() string { return l.file.Name }
+
+func checkName(name string) error {
+	if err := labfile.CheckName(name); err != nil {
+		return problem.Input(err.Error(), "")
+	}
+	return nil
+}
+
+// Transport is the way in which a NIC gets RDMA.
+type Transport string
+
+// The transports. Only Hardware can be GPUDirect.
+const (
+	Hardware       Transport = record.Hardware
+	SoftRoCEVF     Transport = record.SoftRoCEVF
+	SoftRoCEVirtio Transport = record.SoftRoCEVirtio
+)
+
+// Event is a piece of progress.
+type Event struct {
+	// VM is empty for the host and the lab as a whole.
+	VM      string
+	Message string
+	// Finished is false while the thing that Message names is under way.
+	Finished bool
+}
+
+// Options apply to Up and Down.
+type Options struct {
+	// Progress, if set, may be called from several goroutines at once.
+	Progress func(Event)
+	// DryRun finds what would change, and changes nothing.
+	DryRun bool
+	// Purge makes Down delete the VMs' disks too.
+	Purge bool
+	// BootTimeout is how long Up waits for a guest's RDMA; 0 for five minutes.
+	BootTimeout time.Duration
+}
+
+func (o Options) report(event Event) {
+	if o.Progress != nil {
+		o.Progress(event)
+	}
+}

@@ -1,0 +1,133 @@
+# shellcheck shell=bash disable=SC2154
+# Starting and stopping the emulated host. Sourced after common.sh.
+
+# Sets $machine to QEMU's arguments for the chosen variant.
+describe_machine() {
+	local port=$1 iommu=(-device 'intel-iommu,intremap=on,caching-mode=on,aw-bits=48') switch_port=pcie-root-port
+	local nics=(
+		-netdev 'hubport,id=h1,hubid=0' -device 'igb,bus=dn1,netdev=h1,mac=52:54:00:00:01:01,romfile='
+		-netdev 'hubport,id=h2,hubid=0' -device 'igb,bus=rp1,netdev=h2,mac=52:54:00:00:01:02,romfile='
+	)
+	case $variant in
+	standard) ;;
+	no-sriov) nics=() ;;
+	no-iommu) iommu=() ;;
+	shared-group) switch_port=xio3130-downstream ;; # it has no ACS
+	*) die "HYDRA_RIG_VARIANT is standard, no-sriov, no-iommu or shared-group, not $variant" ;;
+	esac
+	local disk=if=none,format=raw,cache=unsafe,snapshot=on gpu=virtio-gpu-pci,iommu_platform=on,ats=on
+	machine=(
+		-name hydra-rig -L "$base/tools/usr/share/qemu" -L "$base/tools/usr/share/seabios"
+		-accel 'tcg,thread=multi' -machine 'q35,kernel-irqchip=split' -cpu max -smp '2,sockets=2' -m 6G
+		-object 'memory-backend-ram,id=m0,size=3G' -numa 'node,nodeid=0,cpus=0,memdev=m0'
+		-object 'memory-backend-ram,id=m1,size=3G' -numa 'node,nodeid=1,cpus=1,memdev=m1'
+		"${iommu[@]}" -nodefaults -display none -serial "file:$state/console.log" -pidfile "$state/pid"
+		-kernel "$base/vmlinuz" -initrd "$base/initrd"
+		-append 'root_disk=/dev/vda rw quiet console=ttyS0 intel_iommu=on iommu=pt mitigations=off cryptomgr.notests no_timer_check'
+		-drive "$disk,id=root,file=$base/host.ext4" -device 'virtio-blk-pci,drive=root,bus=pcie.0'
+		-drive "$disk,id=images,file=$state/images.ext4" -device 'virtio-blk-pci,drive=images,bus=pcie.0'
+		-fsdev "local,id=share,path=$state/share,security_model=none,readonly=on"
+		-device 'virtio-9p-pci,fsdev=share,mount_tag=share,bus=pcie.0'
+		-netdev "user,id=u,restrict=on,hostfwd=tcp:127.0.0.1:$port-:22" -device 'virtio-net-pci,netdev=u,bus=pcie.0,romfile='
+		# Node 0: a GPU and a NIC under one switch.
+		-device 'pxb-pcie,id=pxb0,bus_nr=32,numa_node=0,bus=pcie.0'
+		-device 'pcie-root-port,id=rp0,bus=pxb0,chassis=1' -device 'x3130-upstream,id=up0,bus=rp0'
+		-device "$switch_port,id=dn0,bus=up0,chassis=2,addr=0" -device "$gpu,bus=dn0"
+		-device "$switch_port,id=dn1,bus=up0,chassis=3,addr=1"
+		# Node 1: a GPU and a NIC on two root ports.
+		-device 'pxb-pcie,id=pxb1,bus_nr=128,numa_node=1,bus=pcie.0'
+		-device 'pcie-root-port,id=rp1,bus=pxb1,chassis=4'
+		-device 'pcie-root-port,id=rp2,bus=pxb1,chassis=5' -device "$gpu,bus=rp2"
+		"${nics[@]}"
+	)
+}
+
+make_images_disk() {
+	mkdir "$state/images"
+	install -m 644 "$quick_image" "$state/images/debian-13.qcow2"
+	[[ ! -e $cloud_image ]] || install -m 644 "$cloud_image" "$state/images/debian-13-cloud.qcow2"
+	PATH=$PATH:/usr/sbin mke2fs -q -t ext4 -E root_owner=0:0 -d "$state/images" "$state/images.ext4" 16G >/dev/null
+	rm -r "$state/images"
+}
+
+write_ssh_config() {
+	cat >"$state/ssh_config" <<-END
+		Host rig
+		HostName 127.0.0.1
+		Port $1
+		User root
+		IdentityFile "$base/id_ed25519"
+		IdentitiesOnly yes
+		HostKeyAlias rig
+		UserKnownHostsFile "$base/known_hosts"
+		BatchMode yes
+		LogLevel ERROR
+		ConnectTimeout 10
+		ControlMaster auto
+		ControlPath $state/ssh
+		ControlPersist yes
+	END
+}
+
+free_port() {
+	local port
+	# Below the ephemeral range, and absent from the kernel's socket table.
+	until port=$((20000 + RANDOM % 12000)) && ! grep -qs ":$(printf %04X $port) " /proc/net/tcp{,6}; do :; done
+	echo "$port"
+}
+
+# start_rig WRAPPER... boots the rig under a command that bounds its life.
+start_rig() {
+	local port lock started=$SECONDS
+	make_state_root
+	rm -rf "$state"
+	mkdir -p "$state/share"
+	port=$(free_port)
+	describe_machine "$port"
+	make_images_disk
+	write_ssh_config "$port"
+	say "booting the $variant rig"
+	from_tree qemu-system-x86_64
+	exec {lock}>"$state/lock"
+	flock "$lock"
+	TMPDIR=$cache_root QEMU_MODULE_DIR=$base/tools/usr/lib/x86_64-linux-gnu/qemu \
+		"$@" "${tree_command[@]}" "${machine[@]}" </dev/null >"$state/qemu.log" 2>&1 &
+	exec {lock}>&-
+	await_ssh
+	say "up in $((SECONDS - started)) s"
+}
+
+await_ssh() {
+	local deadline=$((SECONDS + 300))
+	until rig_ssh rig true </dev/null >/dev/null 2>&1; do
+		if ! rig_is_running || ((SECONDS > deadline)); then
+			tail -n 20 "$state/qemu.log" "$state/console.log" >&2 || true
+			die "the rig did not boot"
+		fi
+		sleep 0.5
+	done
+}
+
+stop_rig() {
+	if rig_is_running; then
+		kill -KILL "$(cat "$state/pid")" 2>/dev/null || true
+		flock -w 30 "$state/lock" true || die "QEMU did not end; its state is in $state"
+	fi
+	rm -rf "$state"
+}
+
+# Puts this checkout's hydra and examples into the rig, when they have changed.
+install_checkout() {
+	local stamp lock
+	exec {lock}>"$state/install.lock"
+	flock "$lock"
+	(cd "$checkout" && CGO_ENABLED=0 go build -ldflags=-s -o "$state/share/hydra" ./cmd/hydra)
+	stamp=$(cat "$state/share/hydra" "$checkout"/labs/examples/* | cksum)
+	if [[ $stamp != "$(cat "$state/installed" 2>/dev/null)" ]]; then
+		rm -rf "$state/share/examples"
+		cp -r "$checkout/labs/examples" "$state/share"
+		rig_ssh -n rig 'install /mnt/share/hydra /usr/local/bin && cp -r /mnt/share/examples /root' {lock}>&-
+		echo "$stamp" >"$state/installed"
+	fi
+	exec {lock}>&-
+}

@@ -1,0 +1,67 @@
+# shellcheck shell=bash disable=SC2154
+# What the recipes share. They run as root, with $work as an empty folder.
+
+# bootstrap TREE PACKAGES [MMDEBSTRAP-OPTION...]
+bootstrap() {
+	local tree=$1 packages=$2 keyring=${HYDRA_RIG_KEYRING:-/usr/share/keyrings/debian-archive-keyring.gpg}
+	shift 2
+	mmdebstrap --variant=apt --include="$packages" --keyring="$keyring" \
+		--dpkgopt=force-unsafe-io \
+		--dpkgopt='path-exclude=/usr/share/doc/*' \
+		--dpkgopt='path-exclude=/usr/share/locale/*' \
+		--aptopt='Acquire::Retries "3"' \
+		"$@" trixie "$tree" ${HYDRA_RIG_MIRROR:+"$HYDRA_RIG_MIRROR"}
+	rm -f "$tree/etc/resolv.conf" "$tree/etc/hostname"
+}
+
+# Prints the files of the named modules and their dependencies, in load order.
+module_files() {
+	local root=$1
+	shift
+	modprobe -C /dev/null -d "$root" -S "$(ls "$root/lib/modules")" --show-depends -a "$@" |
+		awk '$1 == "insmod" && !seen[$2]++ { print $2 }'
+}
+
+# copy_modules FROM TO MODULE... unpacks them, which is slow under emulation.
+copy_modules() {
+	local from=$1 to=$2 release file
+	shift 2
+	release=$(ls "$from/lib/modules")
+	mkdir -p "$to/lib/modules/$release"
+	cp "$from/lib/modules/$release"/modules.{builtin,builtin.modinfo,order} "$to/lib/modules/$release"
+	for file in $(module_files "$from" "$@"); do
+		install -D -m 644 "$file" "$to/${file#"$from"}"
+	done
+	find "$to/lib/modules/" -name '*.xz' -exec unxz {} +
+	depmod -b "$to" "$release"
+}
+
+guest_modules=(igbvf virtio_net virtio_console virtio_blk virtio_scsi ahci sr_mod isofs nls_utf8
+	rdma_rxe rdma_ucm ib_uverbs crc32_generic button evdev pci-stub autofs4 vfat)
+
+# guest_disk TREE IMAGE KERNEL-ARGUMENTS makes a qcow2 that a BIOS boots.
+guest_disk() {
+	local tree=$1 image=$2 arguments=$3 raw=$work/disk.raw
+	copy_modules "$base/tools" "$tree" "${guest_modules[@]}"
+	mkdir -p "$tree/boot"
+	cp "$base/vmlinuz" "$base/initrd" "$tree/boot"
+	truncate -s 2G "$raw"
+	echo 'start=2048, type=83, bootable' | sfdisk -q "$raw"
+	mke2fs -q -t ext4 -E offset=1048576 -d "$tree" "$raw" 2047M
+
+	cat >"$work/grub.cfg" <<-END
+		linux (hd0,msdos1)/boot/vmlinuz root_disk=/dev/vda1 console=ttyS0 mitigations=off cryptomgr.notests no_timer_check $arguments
+		initrd (hd0,msdos1)/boot/initrd
+		boot
+	END
+	local grub=$base/tools/usr/lib/grub/i386-pc
+	from_tree grub-mkimage
+	"${tree_command[@]}" -O i386-pc -d "$grub" -p /boot -c "$work/grub.cfg" -o "$work/core.img" \
+		biosdisk part_msdos ext2 linux
+	dd if="$grub/boot.img" of="$raw" bs=440 count=1 conv=notrunc status=none
+	dd if="$work/core.img" of="$raw" bs=512 seek=1 conv=notrunc status=none
+
+	from_tree qemu-img
+	"${tree_command[@]}" convert -f raw -O qcow2 "$raw" "$work/image.qcow2"
+	mv "$work/image.qcow2" "$image"
+}

@@ -16,10 +16,7 @@ func (f files) nodes() []Node {
 	var nodes []Node
 	for _, id := range numbered(f.list(nodesDir), "node") {
 		dir := nodesDir + "/node" + strconv.Itoa(id)
-		node := Node{ID: id, CPUs: parseCPUList(f.text(dir + "/cpulist"))}
-		if node.CPUs == nil {
-			node.CPUs = parseCPUMask(f.text(dir + "/cpumap"))
-		}
+		node := Node{ID: id, CPUs: f.cpus(dir+"/cpulist", dir+"/cpumap")}
 		_, total, _ := strings.Cut(string(f.bytes(dir+"/meminfo")), "MemTotal:")
 		total, _, _ = strings.Cut(total, "kB")
 		if kibibytes, err := strconv.ParseUint(strings.TrimSpace(total), 10, 54); err == nil {
@@ -32,6 +29,14 @@ func (f files) nodes() []Node {
 		nodes = []Node{{CPUs: parseCPUList(f.text("sys/devices/system/cpu/online"))}}
 	}
 	return nodes
+}
+
+// cpus reads a set that sysfs gives in two forms, of which a capture may have either.
+func (f files) cpus(listFile, maskFile string) []int {
+	if cpus := parseCPUList(f.text(listFile)); cpus != nil {
+		return cpus
+	}
+	return parseCPUMask(f.text(maskFile))
 }
 
 // cpu reads the first processor's modalias. Unlike /proc/cpuinfo it is short,

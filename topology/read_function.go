@@ -73,7 +73,7 @@ func (f files) readBindings(fn *function) {
 // readPhysical reads what a VF shares with its PF.
 func (f files) readPhysical(fn *function, nodes []Node) {
 	if fn.NUMANode = f.number(fn.dir + "/numa_node"); fn.NUMANode == nil && len(nodes) > 1 {
-		fn.NUMANode = nodeHolding(nodes, parseCPUList(f.text(fn.dir+"/local_cpulist")))
+		fn.NUMANode = nodeHolding(nodes, f.cpus(fn.dir+"/local_cpulist", fn.dir+"/local_cpus"))
 	}
 	fn.Link = f.pcieLink(fn.dir + "/current_link_")
 	fn.MaxLink = f.pcieLink(fn.dir + "/max_link_")

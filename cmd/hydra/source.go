@@ -1,11 +1,13 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 
 	"github.com/spf13/cobra"
 
 	"hydra/internal/capture"
+	"hydra/internal/host"
 	"hydra/internal/problem"
 	"hydra/internal/sysfs"
 	"hydra/topology"
@@ -55,4 +57,19 @@ func (s *source) topology(cmd *cobra.Command) (*topology.Host, error) {
 		return nil, err
 	}
 	return opened.Topology, nil
+}
+
+// factsOf returns a snapshot's facts. In any other capture, each is unknown.
+func factsOf(opened *capture.Capture) (host.Facts, error) {
+	facts := host.Facts{Unknown: map[string]string{}}
+	if opened.Facts == nil {
+		for _, fact := range []string{"memory_available", "network", "libvirt", "holders", "journal"} {
+			facts.Unknown[fact] = "not recorded in the capture"
+		}
+		return facts, nil
+	}
+	if err := json.Unmarshal(opened.Facts, &facts); err != nil {
+		return facts, problem.Input("the snapshot's facts are damaged: "+err.Error(), "run `sudo hydra snapshot` on that machine again")
+	}
+	return facts, nil
 }

@@ -81,10 +81,10 @@ func (v *View) SVG() string {
 	for _, node := range v.outline(v.all) {
 		panels = append(panels, newPanel(v, node, nearest))
 	}
-	const narrowest = 860
-	grid := bestGrid(panels)
-	width := max(grid.width, narrowest) + 2*margin
+	grid, legend := bestGrid(panels), &canvas{}
+	const narrowest = 640
 	height := titleHeight + grid.height + legendHeight + 2*margin
+	width := max(grid.width, drawLegend(legend, height-margin-8, nearest), narrowest) + 2*margin
 
 	title := cmp.Or(shorten(v.host.Name, 60), "PCIe topology")
 	c := &canvas{}
@@ -99,7 +99,7 @@ func (v *View) SVG() string {
 		p.draw(c, at.width, at.height)
 		c.WriteString("</g>\n")
 	}
-	drawLegend(c, height-margin-8, nearest)
+	c.WriteString(legend.String())
 	c.WriteString("</svg>\n")
 	return c.String()
 }
@@ -146,10 +146,10 @@ func newGrid(panels []*panel, columns int) grid {
 	return g
 }
 
-// drawLegend explains the path classes that the picture has.
-func drawLegend(c *canvas, y int, nearest map[*topology.Device][]pair) {
+// drawLegend explains the path classes that the picture has, and returns its width.
+func drawLegend(c *canvas, y int, nearest map[*topology.Device][]pair) int {
 	if len(nearest) == 0 {
-		return
+		return 0
 	}
 	shown := map[topology.Path]bool{}
 	for _, pairs := range nearest {
@@ -164,6 +164,7 @@ func drawLegend(c *canvas, y int, nearest map[*topology.Device][]pair) {
 			x += badgeWidth + 24 + 6*len(entry.meaning)
 		}
 	}
+	return x - margin
 }
 
 const badgeWidth = 44

@@ -39,6 +39,7 @@ func (v *View) appendRows(rows [][]cell, parent *item, indent string) [][]cell {
 			branch, trunk = "└─ ", "   "
 		}
 		row := []cell{{{indent + branch, color.Faint}, {it.title, rolePaints[it.role]}}}
+		below := ""
 		if d := it.device; d != nil {
 			if it.title != "" {
 				row[0] = append(row[0], span{text: " "})
@@ -49,10 +50,22 @@ func (v *View) appendRows(rows [][]cell, parent *item, indent string) [][]cell {
 				link[0].paint = color.FgYellow
 			}
 			row = append(row, link, v.modelCell(it), plain(v.details(it)))
+			// Interfaces get a line of their own where they would make this one long.
+			if below = interfaces(d); row[3].width() == 0 {
+				row[3], below = plain(below), ""
+			}
 		} else if it.folded != nil {
-			row = append(row, nil, plain(shorten(model(it.folded[0]), longestModel)), plain(v.driverCounts(it.folded)))
+			row = append(row, nil, nil, plain(v.driverCounts(it.folded)))
 		}
-		rows = v.appendRows(append(rows, row), it, indent+trunk)
+		rows = append(rows, row)
+		if below != "" {
+			stem := "   "
+			if len(it.children) > 0 {
+				stem = "│  "
+			}
+			rows = append(rows, []cell{{{indent + trunk + stem, color.Faint}, {text: below}}})
+		}
+		rows = v.appendRows(rows, it, indent+trunk)
 	}
 	return rows
 }
@@ -70,22 +83,24 @@ func (v *View) modelCell(it *item) cell {
 	return plain(shorten(name, longestModel))
 }
 
-func (v *View) details(it *item) string {
-	d := it.device
-	if d.Kind == topology.KindBridge {
-		// In the pruned tree, a device speaks for the port above it.
-		return acsText(d, v.all)
-	}
-	var parts []string
-	for _, rdma := range d.RDMA {
-		parts = append(parts, rdmaText(rdma))
-	}
+// interfaces lists a function's RDMA devices and netdevs.
+func interfaces(d *topology.Device) string {
+	parts := each(d.RDMA, rdmaText)
 	// A PF in switchdev mode has a netdev for each VF.
 	const mostNetdevs = 2
 	parts = append(parts, d.Netdevs[:min(len(d.Netdevs), mostNetdevs)]...)
 	if extra := len(d.Netdevs) - mostNetdevs; extra > 0 {
 		parts = append(parts, fmt.Sprintf("+%d netdevs", extra))
 	}
+	return strings.Join(parts, ", ")
+}
+
+func (v *View) details(it *item) string {
+	d := it.device
+	if d.Kind == topology.KindBridge {
+		return v.acsText(it)
+	}
+	var parts []string
 	if d.Driver != "" || d.Kind != topology.KindOther {
 		parts = append(parts, v.driverText(d))
 	}
@@ -102,17 +117,28 @@ func (v *View) details(it *item) string {
 	if d.ATS != nil {
 		parts = append(parts, "ATS "+onOff(d.ATS.Enabled))
 	}
-	return join(", ", append(parts, acsText(d, v.all))...)
+	return join(", ", parts...)
 }
 
-// acsText tells of redirection at d itself or, where ports are not drawn, at
-// the switch port above it. A root port sends peer traffic upwards anyway.
-func acsText(d *topology.Device, portsDrawn bool) string {
-	belowSwitch := d.PF == nil && d.Parent != nil && d.Parent.Parent != nil
-	if portsDrawn && redirects(d) || !portsDrawn && belowSwitch && redirects(d.Parent) {
-		return "ACS redirect"
+// acsText tells where peer traffic is sent up to the root complex. In the
+// pruned tree, a switch speaks for the ports that lead to what is shown.
+func (v *View) acsText(bridge *item) string {
+	if v.all {
+		if redirects(bridge.device) {
+			return "ACS redirect"
+		}
+		return ""
 	}
-	return ""
+	ports := map[*topology.Device]bool{}
+	for _, child := range bridge.children {
+		if child.device != nil && redirects(child.device.Parent) {
+			ports[child.device.Parent] = true
+		}
+	}
+	if len(ports) == 0 {
+		return ""
+	}
+	return "ACS redirect on " + count(len(ports), "port", "ports")
 }
 
 func (v *View) driverText(d *topology.Device) string {

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"hydra/internal/fakehost"
+)
+
+// BenchmarkTopoAgainstLstopo runs both programs in turn on one sysfs tree, and
+// reports their median times. scripts/bench runs it.
+func BenchmarkTopoAgainstLstopo(b *testing.B) {
+	binary := filepath.Join(b.TempDir(), "hydra")
+	if output, err := exec.Command("go", "build", "-o", binary, ".").CombinedOutput(); err != nil {
+		b.Fatalf("build: %v\n%s", err, output)
+	}
+	for _, size := range []struct {
+		name      string
+		rails     int
+		rdmaOnVFs bool
+	}{{"1064-functions", 8, false}, {"1064-functions-rdma-vfs", 8, true}, {"10640-functions", 80, false}} {
+		b.Run(size.name, func(b *testing.B) {
+			root := b.TempDir()
+			if err := fakehost.Rails(size.rails, 127, size.rdmaOnVFs).Save(root); err != nil {
+				b.Fatal(err)
+			}
+			b.Setenv("HWLOC_FSROOT", root)
+			// Otherwise lstopo also probes the processor that it runs on.
+			b.Setenv("HWLOC_COMPONENTS", "-x86")
+			ours, theirs := []string{binary, "topo", "--from", root, "-o", "json"}, []string{"lstopo-no-graphics", "--whole-io"}
+			ourPeak, theirPeak := peakMiB(b, ours, size.rails), peakMiB(b, theirs, size.rails)
+			var ourTimes, theirTimes []time.Duration
+			for b.Loop() {
+				ourTimes, theirTimes = append(ourTimes, wallTime(b, ours)), append(theirTimes, wallTime(b, theirs))
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(medianMilliseconds(ourTimes), "hydra-ms")
+			b.ReportMetric(medianMilliseconds(theirTimes), "lstopo-ms")
+			b.ReportMetric(medianMilliseconds(ourTimes)/medianMilliseconds(theirTimes), "ratio")
+			b.ReportMetric(ourPeak, "hydra-MiB")
+			b.ReportMetric(theirPeak, "lstopo-MiB")
+		})
+	}
+}
+
+func wallTime(b *testing.B, command []string) time.Duration {
+	start := time.Now()
+	if err := exec.Command(command[0], command[1:]...).Run(); err != nil {
+		b.Fatal(err)
+	}
+	return time.Since(start)
+}
+
+func medianMilliseconds(times []time.Duration) float64 {
+	return slices.Sorted(slices.Values(times))[len(times)/2].Seconds() * 1000
+}
+
+// peakMiB also checks that the program saw the whole host. It goes through GNU
+// time, since a child of this process would inherit this process's peak.
+func peakMiB(b *testing.B, command []string, rails int) float64 {
+	report := filepath.Join(b.TempDir(), "peak")
+	output, err := exec.Command("time", append([]string{"-f", "%M", "-o", report}, command...)...).Output()
+	if err != nil {
+		b.Fatalf("%s under GNU time: %v", command[0], err)
+	}
+	if lastVFs := bytes.Count(output, []byte(`v126"`)); lastVFs != rails {
+		b.Fatalf("%s shows the last VF of %d NICs, want %d", command[0], lastVFs, rails)
+	}
+	text, _ := os.ReadFile(report)
+	kibibytes, err := strconv.ParseFloat(strings.TrimSpace(string(text)), 64)
+	if err != nil {
+		b.Fatal(err)
+	}
+	return kibibytes / 1024
+}

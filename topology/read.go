@@ -1,14 +1,13 @@
 package topology
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
-
-	"hydra/topology/internal/pciids"
 )
 
 const (
@@ -21,6 +20,8 @@ type function struct {
 	Device
 	dir           string
 	parentAddress string
+	// template is set on a VF: the sibling whose identity is read for all.
+	template *function
 	// The has fields show what kinds of file a capture took along.
 	hasConfig, hasResource bool
 	vanished               bool
@@ -37,9 +38,6 @@ func Read(root fs.FS) (*Host, error) {
 	if !slices.ContainsFunc([]string{allDevicesDir, pciDevicesDir, rdmaClassDir}, f.exists) {
 		return nil, errors.New("found no sysfs: there is no sys/devices, sys/bus/pci or sys/class/infiniband")
 	}
-	// Loading the names overlaps with the scan.
-	go pciids.Installed()
-
 	host := &Host{Name: f.text("proc/sys/kernel/hostname"), CPU: f.cpu(), Nodes: f.nodes()}
 	functions := f.scan(host.Nodes)
 	byAddress := make(map[string]*function, len(functions))
@@ -69,38 +67,31 @@ func (f files) scan(nodes []Node) []*function {
 		byAddress[fn.Address] = fn
 	}
 	var physical []*function
-	templates := map[*function]*function{}
 	// A VF's address is above its PF's, so a PF is always met first.
 	for _, fn := range functions {
 		if fn.PF != nil {
 			continue
 		}
-		physical = append(physical, fn)
 		f.locate(fn)
-		var first *function
-		for _, address := range f.readSRIOV(fn) {
-			vf := byAddress[address]
-			if vf == nil || vf.PF != nil || compareAddresses(address, fn.Address) <= 0 {
-				continue
-			}
-			fn.adopt(&vf.Device)
-			vf.dir, vf.parentAddress, vf.RootComplex = path.Dir(fn.dir)+"/"+address, fn.parentAddress, fn.RootComplex
-			if first == nil {
-				first = vf
-			}
-			templates[vf] = first
+		// While VFs are being removed, the later ones have only this link left.
+		if pf := byAddress[f.linkName(fn.dir+"/physfn")]; pf != nil && pf.PF == nil && compareAddresses(pf.Address, fn.Address) < 0 {
+			pf.adopt(&fn.Device)
+			fn.template = fn
+			continue
 		}
+		physical = append(physical, fn)
+		f.adoptVFs(fn, byAddress)
 	}
 	inParallel(functions, func(fn *function) {
-		if template := templates[fn]; template == nil || template == fn {
+		if fn.template == nil || fn.template == fn {
 			f.readIdentity(fn)
 		}
 		f.readBindings(fn)
 	})
 	inParallel(physical, func(fn *function) { f.readPhysical(fn, nodes) })
 	for _, fn := range functions {
-		if template := templates[fn]; template != nil {
-			f.completeVF(fn, template)
+		if fn.template != nil {
+			f.completeVF(fn, fn.template)
 		}
 	}
 	return withoutVanished(functions)
@@ -179,21 +170,23 @@ func (f files) resolve(name string) string {
 	return path.Join(path.Dir(name), target)
 }
 
-// readSRIOV returns the addresses of fn's VFs by index.
-func (f files) readSRIOV(fn *function) []string {
-	if total := f.number(fn.dir + "/sriov_totalvfs"); total != nil {
-		fn.SRIOV = &SRIOV{TotalVFs: total}
+// adoptVFs follows pf's virtfnN links, which the kernel numbers without gaps.
+func (f files) adoptVFs(pf *function, byAddress map[string]*function) {
+	if total := f.number(pf.dir + "/sriov_totalvfs"); total != nil {
+		pf.SRIOV = &SRIOV{TotalVFs: total}
 	}
-	// The kernel numbers VFs without gaps, and a 16-bit register counts them.
-	var addresses []string
-	for index := range 1 << 16 {
-		address := f.linkName(fn.dir + "/virtfn" + strconv.Itoa(index))
-		if address == "" {
-			break
+	var first *function
+	beside := path.Dir(pf.dir) + "/"
+	for index := 0; ; index++ {
+		vf := byAddress[f.linkName(pf.dir+"/virtfn"+strconv.Itoa(index))]
+		if vf == nil || vf.PF != nil || compareAddresses(vf.Address, pf.Address) <= 0 {
+			return
 		}
-		addresses = append(addresses, address)
+		pf.adopt(&vf.Device)
+		first = cmp.Or(first, vf)
+		vf.template, vf.dir = first, beside+vf.Address
+		vf.parentAddress, vf.RootComplex = pf.parentAddress, pf.RootComplex
 	}
-	return addresses
 }
 
 func withoutVanished(functions []*function) []*function {

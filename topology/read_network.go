@@ -38,19 +38,31 @@ func (f files) classEntries(classDir string, byAddress map[string]*function) []*
 	if slices.ContainsFunc(entries, func(entry *classEntry) bool { return entry.owner != nil }) {
 		return entries
 	}
-	for _, fn := range byAddress {
-		if fn.PF == nil && kindOf(&fn.Device) != KindNIC {
+	for _, nic := range byAddress {
+		if kindOf(&nic.Device) != KindNIC {
 			continue
 		}
-		dir := fn.dir + "/" + path.Base(classDir)
-		for _, name := range f.list(dir) {
-			entries = append(entries, &classEntry{printable(name), dir + "/" + name, fn})
+		own := f.entriesOf(nic, classDir)
+		entries = append(entries, own...)
+		if len(own) > 0 && nic.SRIOV != nil {
+			for _, vf := range nic.SRIOV.VFs {
+				entries = append(entries, f.entriesOf(byAddress[vf.Address], classDir)...)
+			}
 		}
 	}
 	// Of two entries with one name, the one with an owner stays.
 	slices.Reverse(entries)
 	slices.SortStableFunc(entries, func(a, b *classEntry) int { return strings.Compare(a.name, b.name) })
 	return slices.CompactFunc(entries, func(a, b *classEntry) bool { return a.name == b.name })
+}
+
+func (f files) entriesOf(fn *function, classDir string) []*classEntry {
+	var entries []*classEntry
+	dir := fn.dir + "/" + path.Base(classDir)
+	for _, name := range f.list(dir) {
+		entries = append(entries, &classEntry{printable(name), dir + "/" + name, fn})
+	}
+	return entries
 }
 
 // ownerOf returns the innermost function in a sysfs path.

@@ -110,15 +110,15 @@ func ncclPath(a, b *Device) Path {
 // ncclSwitches returns the switches above d from the top down, without those
 // that NCCL merges into the one above.
 func ncclSwitches(d *Device) []*Device {
+	// NCCL climbs two bridges at a time, a downstream and an upstream port.
 	var switches []*Device
-	justMerged := false
-	for _, bridge := range slices.Backward(d.ancestors()) {
-		if !bridge.IsSwitch() || bridge == d.Parent {
-			continue
-		}
-		justMerged = !justMerged && len(switches) > 0 && isBroadcomPartition(switches[len(switches)-1], bridge)
-		if !justMerged {
-			switches = append(switches, bridge)
+	for below := d; below.Parent != nil && below.Parent.Parent != nil; below = below.Parent.Parent {
+		switches = append(switches, below.Parent.Parent)
+	}
+	slices.Reverse(switches)
+	for i := 0; i+1 < len(switches); i++ {
+		if isBroadcomPartition(switches[i], switches[i+1]) {
+			switches = slices.Delete(switches, i+1, i+2)
 		}
 	}
 	return switches

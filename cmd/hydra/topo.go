@@ -1,8 +1,10 @@
 package main
 
 import (
+	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -21,12 +23,19 @@ ATS are unknown.`,
   hydra topo -o matrix
   hydra topo --from host.snapshot -o svg > host.svg
   ssh gpu1 sudo lspci -Dnnvvv | hydra topo --from -`,
-		Args: cobra.NoArgs,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("topo takes no arguments; to read a capture, write --from %s", args[0])
+			}
+			return nil
+		},
 	}
 	from := fromFlag(cmd)
 	format := outputFlag(cmd, "text", "matrix", "json", "svg", "dot", "nccl")
 	all := cmd.Flags().Bool("all", false, "show every PCI function, with ports and each VF")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		// A scan keeps most of what it allocates, so collecting early gains nothing.
+		defer debug.SetGCPercent(debug.SetGCPercent(200))
 		host, err := from.topology(cmd)
 		if err != nil {
 			return err
@@ -40,7 +49,7 @@ func writeTopology(out io.Writer, view *topoview.View, format string) error {
 	var text string
 	switch format {
 	case "json":
-		return writeJSON(out, view.JSON())
+		return view.WriteJSON(out)
 	case "matrix":
 		text = view.Matrix(showsColour(out))
 	case "svg":

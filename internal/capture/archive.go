@@ -80,12 +80,13 @@ func addTarEntry(tree *boundedTree, header *tar.Header, content io.Reader) error
 // boundedTree is a tree that refuses to grow past the limits.
 type boundedTree struct {
 	*sysfs.Tree
-	bytes int
+	bytes, added int
 }
 
 func newBoundedTree() *boundedTree { return &boundedTree{Tree: sysfs.NewTree()} }
 
 func (t *boundedTree) add(entry sysfs.Entry) error {
+	t.added++
 	t.bytes += len(entry.Path) + len(entry.Data)
 	elements := strings.Split(entry.Path, "/")
 	switch {
@@ -93,7 +94,7 @@ func (t *boundedTree) add(entry sysfs.Entry) error {
 		return problem.Input(fmt.Sprintf("its entry %.200q leads outside the archive", entry.Path), "pack it again from inside the folder that holds sys")
 	case len(elements) > maxPathDepth:
 		return problem.Input(fmt.Sprintf("it nests folders deeper than the limit of %d", maxPathDepth), takeSnapshot)
-	case t.Len() >= maxEntries:
+	case max(t.Len(), t.added) > maxEntries:
 		return problem.Input(fmt.Sprintf("it has more than the limit of %d entries", maxEntries), takeSnapshot)
 	case t.bytes > maxKeptBytes:
 		return tooLarge("the sum of its small files", maxKeptBytes)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"regexp"
 	"unicode/utf8"
 
 	"hydra/gpudirect"
@@ -86,8 +87,8 @@ func isBinary(entry sysfs.Entry) bool {
 
 func openSnapshot(text []byte) (*Capture, error) {
 	// A pasted prompt may stand above the object.
-	if start := bytes.Index(text, []byte("\n{")); start >= 0 && !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
-		text = text[start:]
+	if start := regexp.MustCompile(`(?m)^\s*\{\s*"`).FindIndex(text); start != nil {
+		text = text[start[0]:]
 	}
 	var file snapshotJSON
 	// A field of the wrong type does not keep the version from being read.

@@ -48,16 +48,33 @@ func (h *Host) RootComplex(domain, bus, node int) *Function {
 	return &Function{host: h, Dir: fmt.Sprintf("sys/devices/pci%04x:%02x", domain, bus), domain: domain, busBelow: bus, node: node}
 }
 
+// The port types of the PCI Express capability.
+const (
+	portTypeAt = 0x42
+
+	rootPort       = 4 << 4
+	upstreamPort   = 5 << 4
+	downstreamPort = 6 << 4
+)
+
 // Port adds a root or downstream port that redirects peer traffic, as Linux
 // has it do with an IOMMU.
 func (f *Function) Port() *Function {
 	port := f.Add(Bridge)
+	port.Config[portTypeAt] |= rootPort
+	if f.parent != nil {
+		port.Config[portTypeAt] |= downstreamPort
+	}
 	port.SetExtended(0x110, 0x0d, 0, 0x5f, 0x1d)
 	return port
 }
 
 // Switch adds the upstream port of a switch.
-func (f *Function) Switch() *Function { return f.Add(Bridge) }
+func (f *Function) Switch() *Function {
+	upstream := f.Add(Bridge)
+	upstream.Config[portTypeAt] |= upstreamPort
+	return upstream
+}
 
 // Add puts a function with a Gen4 x16 link on the bus below f.
 func (f *Function) Add(model Model) *Function {
@@ -88,6 +105,8 @@ func (f *Function) addAt(routingID int, model Model) *Function {
 	child.Set("class", fmt.Sprintf("0x%06x", model.Class))
 	child.Set("modalias", fmt.Sprintf("pci:v%08Xd%08Xsv%08Xsd%08Xbc%02Xsc%02Xi%02X",
 		model.Vendor, model.Device, model.SubVendor, model.SubDevice, model.Class>>16, model.Class>>8&0xff, model.Class&0xff))
+	child.Set("irq", 0)
+	child.Set("revision", "0x00")
 	child.Set("numa_node", f.node)
 	if f.node >= 0 {
 		child.Set("local_cpus", mask(8*f.node, 8))

@@ -33,10 +33,13 @@ func (d Dir) ReadLink(name string) (string, error) {
 	if !fs.ValidPath(name) {
 		return "", pathError("readlink", name, fs.ErrInvalid)
 	}
-	var buffer [unix.PathMax]byte
+	var buffer [256]byte
 	n, err := uninterrupted(func() (int, error) { return unix.Readlink(string(d)+"/"+name, buffer[:]) })
 	if err != nil {
 		return "", pathError("readlink", name, err)
+	}
+	if n == len(buffer) {
+		return os.Readlink(string(d) + "/" + name)
 	}
 	return string(buffer[:n]), nil
 }

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 var locations = []string{
@@ -29,15 +31,24 @@ var installedText = sync.OnceValue(func() []byte {
 })
 
 func readFile(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
-	if err != nil || !strings.HasSuffix(path, ".gz") {
-		return data, err
-	}
-	unpacked, err := gzip.NewReader(bytes.NewReader(data))
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	return io.ReadAll(unpacked)
+	defer file.Close()
+	if strings.HasSuffix(path, ".gz") {
+		unpacked, err := gzip.NewReader(file)
+		if err != nil {
+			return nil, err
+		}
+		return io.ReadAll(unpacked)
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	// Mapping spares the heap a megabyte. Updates replace the file and never shorten it.
+	return unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_PRIVATE)
 }
 
 // Names answers from one pci.ids text. It is not safe for concurrent use.

@@ -1,6 +1,9 @@
 package topoview
 
 import (
+	"io"
+	"iter"
+	"maps"
 	"math"
 	"slices"
 
@@ -10,23 +13,6 @@ import (
 // The JSON types are apart from the model so that either can change alone.
 // Throughout, null means unknown or not applicable; "unknown" says which facts
 // the source lacks.
-type reportJSON struct {
-	Schema        int                      `json:"schema"`
-	Host          *string                  `json:"host"`
-	IOMMU         *bool                    `json:"iommu"`
-	NUMANodes     []nodeJSON               `json:"numa_nodes"`
-	RootComplexes []string                 `json:"root_complexes"`
-	GPUs          []deviceJSON             `json:"gpus"`
-	NICs          []deviceJSON             `json:"nics"`
-	VFs           []vfJSON                 `json:"vfs"`
-	NVSwitches    []deviceJSON             `json:"nvswitches"`
-	Bridges       []deviceJSON             `json:"bridges"`
-	Others        []deviceJSON             `json:"others,omitzero"`
-	OtherRDMA     []rdmaJSON               `json:"other_rdma"`
-	Pairs         []pairJSON               `json:"pairs"`
-	GPUPairs      []gpuPairJSON            `json:"gpu_pairs"`
-	Unknown       map[topology.Fact]string `json:"unknown"`
-}
 
 type nodeJSON struct {
 	ID          int     `json:"id"`
@@ -58,47 +44,64 @@ type gpuPairJSON struct {
 	routeJSON
 }
 
-// JSON returns the value that -o json encodes.
-func (v *View) JSON() any {
-	report := reportJSON{
-		Schema: 1, Host: nonEmpty(v.host.Name), IOMMU: v.host.IOMMU,
-		NUMANodes: each(v.host.Nodes, func(node topology.Node) nodeJSON {
-			return nodeJSON{node.ID, nonEmpty(ranges(node.CPUs)), node.MemoryBytes}
-		}),
-		RootComplexes: v.rootComplexes(),
-		GPUs:          each(v.gpus, v.deviceJSON),
-		NICs:          each(v.nics, v.deviceJSON),
-		VFs:           v.vfsJSON(),
-		NVSwitches:    each(v.ofKind(topology.KindNVSwitch), v.deviceJSON),
-		Bridges:       each(v.ofKind(topology.KindBridge), v.deviceJSON),
-		OtherRDMA:     each(v.looseRDMA(), newRDMAJSON),
-		Pairs:         []pairJSON{},
-		GPUPairs:      []gpuPairJSON{},
-		Unknown:       v.host.Unknown,
-	}
+// WriteJSON writes the report of -o json.
+func (v *View) WriteJSON(w io.Writer) error {
+	report := newObjectWriter(w)
+	report.member("schema", 1)
+	report.member("host", nonEmpty(v.host.Name))
+	report.member("iommu", v.host.IOMMU)
+	writeRows(report, "numa_nodes", slices.Values(each(v.host.Nodes, func(node topology.Node) nodeJSON {
+		return nodeJSON{node.ID, nonEmpty(ranges(node.CPUs)), node.MemoryBytes}
+	})))
+	report.member("root_complexes", v.rootComplexes())
+	writeRows(report, "gpus", v.devicesJSON(topology.KindGPU))
+	writeRows(report, "nics", v.devicesJSON(topology.KindNIC))
+	writeRows(report, "vfs", v.vfsJSON)
+	writeRows(report, "nvswitches", v.devicesJSON(topology.KindNVSwitch))
+	writeRows(report, "bridges", v.devicesJSON(topology.KindBridge))
 	if v.all {
-		report.Others = each(v.ofKind(topology.KindOther), v.deviceJSON)
+		writeRows(report, "others", v.devicesJSON(topology.KindOther))
 	}
-	if report.Unknown == nil {
-		report.Unknown = map[topology.Fact]string{}
-	}
-	for i, gpu := range v.gpus {
+	writeRows(report, "other_rdma", slices.Values(each(v.looseRDMA(), newRDMAJSON)))
+	writeRows(report, "pairs", v.pairsJSON)
+	writeRows(report, "gpu_pairs", v.gpuPairsJSON)
+	gaps := map[topology.Fact]string{}
+	maps.Copy(gaps, v.host.Unknown)
+	report.member("unknown", gaps)
+	return report.close()
+}
+
+func (v *View) devicesJSON(kind topology.Kind) iter.Seq[deviceJSON] {
+	return slices.Values(each(v.ofKind(kind), v.deviceJSON))
+}
+
+func (v *View) pairsJSON(yield func(pairJSON) bool) {
+	for _, gpu := range v.gpus {
 		for _, nic := range v.nics {
 			p := v.pairOf(gpu, nic)
-			report.Pairs = append(report.Pairs, pairJSON{
-				gpu.Address, nic.Address, newRouteJSON(p.route), pathText(p.route.NCCLPath),
-				p.route.NCCLNearEnough, p.gpuDirect, nonEmpty(p.reason),
-			})
-		}
-		for _, peer := range v.gpus[i+1:] {
-			report.GPUPairs = append(report.GPUPairs, gpuPairJSON{gpu.Address, peer.Address, newRouteJSON(topology.RouteBetween(gpu, peer))})
+			if !yield(pairJSON{
+				gpu.Address, nic.Address, newRouteJSON(p.route),
+				pathText(p.route.NCCLPath), p.route.NCCLNearEnough, p.gpuDirect, nonEmpty(p.reason),
+			}) {
+				return
+			}
 		}
 	}
-	return report
+}
+
+func (v *View) gpuPairsJSON(yield func(gpuPairJSON) bool) {
+	for i, gpu := range v.gpus {
+		for _, peer := range v.gpus[i+1:] {
+			if !yield(gpuPairJSON{gpu.Address, peer.Address, newRouteJSON(topology.RouteBetween(gpu, peer))}) {
+				return
+			}
+		}
+	}
 }
 
 func (v *View) rootComplexes() []string {
 	buses := each(v.host.Devices, func(d *topology.Device) string { return d.RootComplex })
+	buses = slices.Compact(buses)
 	slices.Sort(buses)
 	return slices.DeleteFunc(slices.Compact(buses), func(bus string) bool { return bus == "" })
 }

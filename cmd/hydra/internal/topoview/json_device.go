@@ -123,7 +123,7 @@ func (v *View) deviceJSON(d *topology.Device) deviceJSON {
 	return described
 }
 
-func (v *View) vfsJSON() []vfJSON {
+func (v *View) vfsJSON(yield func(vfJSON) bool) {
 	indexes := map[*topology.Device]*int{}
 	for _, d := range v.host.Devices {
 		if d.SRIOV != nil {
@@ -132,13 +132,15 @@ func (v *View) vfsJSON() []vfJSON {
 			}
 		}
 	}
-	return each(v.ofKind(topology.KindVF), func(vf *topology.Device) vfJSON {
+	for _, vf := range v.ofKind(topology.KindVF) {
 		described := vfJSON{vf.Address, nil, indexes[vf], v.driverJSON(vf), vf.IOMMUGroup, v.netdevsJSON(vf), v.rdmaJSON(vf)}
 		if vf.PF != nil {
 			described.PF = &vf.PF.Address
 		}
-		return described
-	})
+		if !yield(described) {
+			return
+		}
+	}
 }
 
 func bridgeRole(d *topology.Device) string {

@@ -1,0 +1,21 @@
+package fakehost
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+)
+
+// Corpus returns the path of a file among the captures of real machines, which
+// are other people's and are kept beside the checkout, in ../shared/corpus.
+// Where there is no such folder, it skips the test.
+func Corpus(t testing.TB, name string) string {
+	t.Helper()
+	_, thisFile, _, _ := runtime.Caller(0)
+	corpus := filepath.Join(filepath.Dir(thisFile), "../../../shared/corpus")
+	if _, err := os.Stat(corpus); err != nil {
+		t.Skip("no corpus of real captures beside this checkout")
+	}
+	return filepath.Join(corpus, name)
+}

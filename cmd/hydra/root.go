@@ -19,7 +19,7 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newTopoCommand())
+	root.AddCommand(newTopoCommand(), newSnapshotCommand())
 	root.AddCommand(newPlanCommand(), newUpCommand(), newStatusCommand(), newVerifyCommand(), newDownCommand())
 	root.SetFlagErrorFunc(withHelpHint)
 	markUsageErrors(root)

@@ -81,19 +81,19 @@ func takeSnapshot(cmd *cobra.Command, from *source) (*capture.Snapshot, host.Fac
 		return nil, host.Facts{}, problem.Input(opened.Format+" has no sysfs files to make a snapshot of",
 			"give that file itself to --from, or run `sudo hydra snapshot` on that machine")
 	}
-	facts, err := factsOf(opened)
+	state, err := opened.State()
 	if err != nil {
-		return nil, facts, err
+		return nil, host.Facts{}, err
 	}
 	snapshot, err := capture.Record(opened.Files)
 	if err != nil {
-		return nil, facts, err
+		return nil, state.Facts, err
 	}
 	snapshot.Facts, snapshot.NVML = opened.Facts, gpudirect.NVMLFacts{Unknown: "not recorded in " + opened.Format}
 	if opened.NVML != nil {
 		snapshot.NVML = *opened.NVML
 	}
-	return snapshot, facts, nil
+	return snapshot, state.Facts, nil
 }
 
 func snapshotOfThisHost(ctx context.Context) (*capture.Snapshot, host.Facts, error) {

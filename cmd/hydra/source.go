@@ -1,13 +1,12 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
+	"io"
 
 	"github.com/spf13/cobra"
 
 	"hydra/internal/capture"
-	"hydra/internal/host"
 	"hydra/internal/problem"
 	"hydra/internal/sysfs"
 	"hydra/topology"
@@ -37,11 +36,16 @@ func (s *source) Set(path string) error {
 
 func (s *source) isLive() bool { return s.path == "" }
 
-func (s *source) open(cmd *cobra.Command) (*capture.Capture, error) {
+// stdin tells a person at a terminal why hydra is waiting.
+func (s *source) stdin(cmd *cobra.Command) io.Reader {
 	if s.path == "-" && isTerminalStream(cmd.InOrStdin()) {
 		cmd.PrintErrln("Paste the text, then press Ctrl-D.")
 	}
-	return capture.Open(s.path, cmd.InOrStdin())
+	return cmd.InOrStdin()
+}
+
+func (s *source) open(cmd *cobra.Command) (*capture.Capture, error) {
+	return capture.Open(s.path, s.stdin(cmd))
 }
 
 func (s *source) topology(cmd *cobra.Command) (*topology.Host, error) {
@@ -57,19 +61,4 @@ func (s *source) topology(cmd *cobra.Command) (*topology.Host, error) {
 		return nil, err
 	}
 	return opened.Topology, nil
-}
-
-// factsOf returns a snapshot's facts. In any other capture, each is unknown.
-func factsOf(opened *capture.Capture) (host.Facts, error) {
-	facts := host.Facts{Unknown: map[string]string{}}
-	if opened.Facts == nil {
-		for _, fact := range []string{"memory_available", "network", "libvirt", "holders", "journal"} {
-			facts.Unknown[fact] = "not recorded in the capture"
-		}
-		return facts, nil
-	}
-	if err := json.Unmarshal(opened.Facts, &facts); err != nil {
-		return facts, problem.Input("the snapshot's facts are damaged: "+err.Error(), "run `sudo hydra snapshot` on that machine again")
-	}
-	return facts, nil
 }

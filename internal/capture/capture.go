@@ -10,8 +10,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"hydra/gpudirect"
+	"hydra/internal/host"
 	"hydra/internal/problem"
 	"hydra/internal/sysfs"
 	"hydra/topology"
@@ -40,6 +42,26 @@ type Capture struct {
 	// Facts is a snapshot's host.Facts, and NVML its NVML facts. Other formats have neither.
 	Facts json.RawMessage
 	NVML  *gpudirect.NVMLFacts
+}
+
+// State returns the captured machine for planning. What the source lacks is
+// unknown, and is never filled in from this machine.
+func (c *Capture) State() (*host.State, error) {
+	state := &host.State{Topology: c.Topology, Facts: host.Facts{Unknown: map[string]string{}}}
+	if c.Facts == nil {
+		for _, fact := range []string{"memory_available", "network", "libvirt", "holders", "journal"} {
+			state.Unknown[fact] = "not recorded in the capture"
+		}
+		return state, nil
+	}
+	if err := json.Unmarshal(c.Facts, &state.Facts); err != nil {
+		return nil, problem.Input("the snapshot's facts are damaged: "+err.Error(), takeSnapshot)
+	}
+	hasNull := slices.Contains(state.Journal, nil) || state.Network != nil && slices.Contains(state.Network.Interfaces, nil)
+	if hasNull {
+		return nil, problem.Input("the snapshot's facts are damaged: a list has a null in it", takeSnapshot)
+	}
+	return state, nil
 }
 
 // Open reads the file or folder at source, or stdin if source is "-". The
@@ -90,20 +112,20 @@ func openFolder(dir string) (*Capture, error) {
 }
 
 func openFiles(format string, files fs.FS) (*Capture, error) {
-	host, err := topology.Read(files)
+	hardware, err := topology.Read(files)
 	if err != nil {
 		return nil, err
 	}
-	if len(host.Devices) == 0 && len(host.RDMA) == 0 && format != formatSnapshot {
+	if len(hardware.Devices) == 0 && len(hardware.RDMA) == 0 && format != formatSnapshot {
 		return nil, problem.Input("its sys folder has no PCI or RDMA devices",
 			takeSnapshot+"; hwloc-gather-topology takes devices only with --io")
 	}
-	return &Capture{Format: format, Topology: host, Files: files}, nil
+	return &Capture{Format: format, Topology: hardware, Files: files}, nil
 }
 
 // refuseOversized bounds the number of pairs, which grows as the square.
-func refuseOversized(host *topology.Host) error {
-	if gpus, nics := len(host.GPUs()), len(host.NICs()); gpus > maxGPUs || nics > maxNICs {
+func refuseOversized(hardware *topology.Host) error {
+	if gpus, nics := len(hardware.GPUs()), len(hardware.NICs()); gpus > maxGPUs || nics > maxNICs {
 		return problem.Input(fmt.Sprintf("it has %d GPUs and %d NICs, and the limits are %d and %d", gpus, nics, maxGPUs, maxNICs),
 			"give a capture of one machine")
 	}

@@ -37,10 +37,11 @@ var extraFiles = []string{
 // extraListings are the folders where the names alone tell enough.
 var extraListings = []string{"sys/class/iommu", "sys/firmware/acpi/tables", "sys/module", "sys/bus/pci/drivers"}
 
-// These are taken of every GPU, NIC and bridge. sriov_numvfs must never be among
-// them: reading it can block for good.
+// These are taken of every GPU, NIC and bridge. sriov_numvfs and driver_override
+// must never be among them: reading either waits for the device's lock, which a
+// stuck unbind holds for good.
 const (
-	extraFunctionFiles = "{ari_enabled,driver_override,power_state,reset_method,boot_vga,revision,local_cpulist," +
+	extraFunctionFiles = "{ari_enabled,power_state,reset_method,boot_vga,revision,local_cpulist," +
 		"sriov_offset,sriov_stride,sriov_vf_device,sriov_drivers_autoprobe}"
 	extraPortFiles = "infiniband/*/ports/*/counters/{symbol_error,link_downed,link_error_recovery,port_rcv_errors,port_xmit_discards}"
 )
@@ -58,7 +59,7 @@ func recordExtras(recorder *sysfs.Recorder, host *topology.Host) {
 		case topology.KindOther:
 		case topology.KindVF:
 			_, _ = recorder.ReadLink(dir + "/physfn")
-			recordMatches(recorder, dir+"/{modalias,driver_override}")
+			recordMatches(recorder, dir+"/modalias")
 		default:
 			recordMatches(recorder, dir+"/"+extraFunctionFiles)
 			recordMatches(recorder, dir+"/"+extraPortFiles)

@@ -53,18 +53,28 @@ func readFile(path string) ([]byte, error) {
 
 // Names answers from one pci.ids text. It is not safe for concurrent use.
 type Names struct {
-	text     []byte
-	sections map[uint16][]byte
-	devices  map[[2]uint16]string
-	vendors  map[string]uint16
+	text      []byte
+	vendors   func() map[string]uint16
+	sections  map[uint16][]byte
+	devices   map[[2]uint16]string
+	deviceIDs map[uint16]map[string]uint16
 }
 
+var installedVendors = sync.OnceValue(func() map[string]uint16 { return indexVendors(installedText()) })
+
 // Installed returns the system's names, which are none without a pci.ids.
-func Installed() *Names { return New(installedText()) }
+func Installed() *Names {
+	names := New(installedText())
+	names.vendors = installedVendors
+	return names
+}
 
 // New returns the names in text.
 func New(text []byte) *Names {
-	return &Names{text: text, sections: map[uint16][]byte{}, devices: map[[2]uint16]string{}}
+	return &Names{
+		text: text, vendors: sync.OnceValue(func() map[string]uint16 { return indexVendors(text) }),
+		sections: map[uint16][]byte{}, devices: map[[2]uint16]string{}, deviceIDs: map[uint16]map[string]uint16{},
+	}
 }
 
 // DeviceName returns a device's name without its vendor's, or "".
@@ -83,50 +93,51 @@ func (n *Names) DeviceName(vendor, device uint16) string {
 // Identify undoes lspci's "vendor device" description. An ID is zero where the
 // name is not listed or, for a device, where several share it.
 func (n *Names) Identify(description string) (vendor, device uint16, deviceName string) {
-	n.indexVendors()
 	for end := len(description); end > 0; end = strings.LastIndexByte(description[:end], ' ') {
-		vendor, listed := n.vendors[description[:end]]
-		if !listed {
-			continue
+		if vendor, listed := n.vendors()[description[:end]]; listed {
+			deviceName = strings.TrimSpace(description[end:])
+			return vendor, n.devicesOf(vendor)[deviceName], deviceName
 		}
-		deviceName = strings.TrimSpace(description[end:])
-		section, ending := n.section(vendor), []byte("  "+deviceName+"\n")
-		var matches []uint16
-		for line := range bytes.Lines(section) {
-			const idEnd = len("\t0000")
-			if len(line) == idEnd+len(ending) && bytes.HasSuffix(line, ending) {
-				if id, err := strconv.ParseUint(string(line[1:idEnd]), 16, 16); err == nil {
-					matches = append(matches, uint16(id))
-				}
-			}
-		}
-		if len(matches) == 1 {
-			device = matches[0]
-		}
-		return vendor, device, deviceName
 	}
 	return 0, 0, description
 }
 
-func (n *Names) indexVendors() {
-	if n.vendors != nil {
-		return
+func (n *Names) devicesOf(vendor uint16) map[string]uint16 {
+	if n.deviceIDs[vendor] == nil {
+		ids := map[string]uint16{}
+		for line := range bytes.Lines(n.section(vendor)) {
+			if id, name, ok := parseLine(line[1:]); ok && line[0] == '\t' {
+				if _, shared := ids[name]; shared {
+					id = 0
+				}
+				ids[name] = id
+			}
+		}
+		n.deviceIDs[vendor] = ids
 	}
-	n.vendors = map[string]uint16{}
-	for line := range bytes.Lines(n.text) {
-		if !startsSection(line) {
-			continue
-		}
-		idText, name, _ := strings.Cut(strings.TrimSpace(string(line)), "  ")
-		id, err := strconv.ParseUint(idText, 16, 16)
-		if err != nil {
-			continue
-		}
+	return n.deviceIDs[vendor]
+}
+
+func indexVendors(text []byte) map[string]uint16 {
+	names, ids := New(text), map[string]uint16{}
+	for line := range bytes.Lines(text) {
+		id, name, ok := parseLine(line)
 		// Of two IDs with one name, the one with more devices is the likelier.
-		if other, taken := n.vendors[name]; !taken || len(n.section(uint16(id))) > len(n.section(other)) {
-			n.vendors[name] = uint16(id)
+		if other, taken := ids[name]; ok && (!taken || len(names.section(id)) > len(names.section(other))) {
+			ids[name] = id
 		}
 	}
+	return ids
+}
+
+// parseLine reads "10de  NVIDIA Corporation".
+func parseLine(line []byte) (id uint16, name string, ok bool) {
+	const nameStart = len("10de  ")
+	if len(line) <= nameStart || !startsSection(line) {
+		return 0, "", false
+	}
+	number, err := strconv.ParseUint(string(line[:4]), 16, 16)
+	return uint16(number), string(bytes.TrimSpace(line[nameStart:])), err == nil
 }
 
 // section returns the rest of a vendor's line and the lines of its devices.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
 
 	"hydra/internal/poll"
 	"hydra/internal/problem"
@@ -62,6 +63,26 @@ func (c *Conn) Exec(ctx context.Context, domain string, command ...string) (Outp
 	return Output{Stdout: string(status.Stdout), Stderr: string(status.Stderr), ExitCode: status.ExitCode}, nil
 }
 
+// requireAgent looks at the channel, since every command sent to a guest that
+// is still booting would put an error in libvirt's log.
+func (c *Conn) requireAgent(ctx context.Context, domain string) error {
+	live, err := query(ctx, c, func() (*libvirtxml.Domain, error) { return c.definition(ownDomain(domain), 0) })
+	if err != nil {
+		return err
+	}
+	if live.ID == nil {
+		return notRunning(domain)
+	}
+	for _, channel := range live.Devices.Channels {
+		if target := channel.Target; target != nil && target.VirtIO != nil && target.VirtIO.Name == agentChannel && target.VirtIO.State == "connected" {
+			return nil
+		}
+	}
+	return ErrNoAgent
+}
+
+func notRunning(domain string) error { return fmt.Errorf("%s is not running", domain) }
+
 func (c *Conn) startInGuest(ctx context.Context, domain string, command []string) (int, error) {
 	if len(command) == 0 {
 		return 0, errors.New("no command to run")
@@ -93,7 +114,7 @@ func (c *Conn) askAgent(ctx context.Context, domain, name string, arguments, res
 	case hasCode(err, libvirt.ErrAgentUnresponsive, libvirt.ErrAgentUnsynced, libvirt.ErrAgentCommandTimeout, libvirt.ErrOperationTimeout):
 		return ErrNoAgent
 	case hasCode(err, libvirt.ErrOperationInvalid, libvirt.ErrNoDomain):
-		return fmt.Errorf("%s is not running", domain)
+		return notRunning(domain)
 	case err != nil:
 		return err
 	case len(reply) == 0:

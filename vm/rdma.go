@@ -44,6 +44,9 @@ type guestGID struct {
 
 // Inspect asks a guest that was booted from a Seed about its RDMA.
 func (c *Conn) Inspect(ctx context.Context, domain string) (*Guest, error) {
+	if err := c.requireAgent(ctx, domain); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
 	output, err := c.Exec(ctx, domain, "sh", "-c", reportScript)

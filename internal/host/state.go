@@ -15,6 +15,7 @@ import (
 
 	"hydra/internal/journal"
 	"hydra/internal/problem"
+	"hydra/internal/sysfs"
 	"hydra/topology"
 	"hydra/vf"
 	"hydra/vm"
@@ -64,7 +65,7 @@ func Observe(ctx context.Context) (*State, error) {
 // ObserveWith is Observe for a caller that has a connection, or knows that
 // there is no libvirt. Failing to read a connected libvirt is an error.
 func ObserveWith(ctx context.Context, conn *vm.Conn) (*State, error) {
-	hardware, err := topology.Read(os.DirFS("/"))
+	hardware, err := topology.Read(sysfs.Dir("/"))
 	if err != nil {
 		return nil, err
 	}

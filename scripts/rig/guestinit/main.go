@@ -1,6 +1,6 @@
 // Command guestinit is the init of the rig's quick guest. It does with a
 // NoCloud seed the little that hydra asks of cloud-init, in a fraction of the
-// time, and then runs the guest agent. Called as poweroff, it powers off.
+// time, and then runs the guest agent. The agent calls it as shutdown.
 package main
 
 import (
@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,8 +17,11 @@ import (
 )
 
 func main() {
-	if filepath.Base(os.Args[0]) == "poweroff" {
+	if filepath.Base(os.Args[0]) == "shutdown" {
 		unix.Sync()
+		if slices.Contains(os.Args, "-r") {
+			log.Fatal(unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART))
+		}
 		log.Fatal(unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF))
 	}
 	if os.Getpid() != 1 {

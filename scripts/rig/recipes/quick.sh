@@ -28,7 +28,7 @@ build_quick() {
 	echo '127.0.0.1 localhost' >"$tree/etc/hosts"
 
 	install "$guestinit" "$tree/usr/sbin/init"
-	ln -s init "$tree/usr/sbin/poweroff"
+	ln -s init "$tree/usr/sbin/shutdown"
 	ln -s dash "$tree/usr/bin/sh"
 	ln -s ../bin/kmod "$tree/usr/sbin/modprobe"
 	cp "$base/tools/usr/bin/busybox" "$tree/usr/bin"

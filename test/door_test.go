@@ -1,0 +1,46 @@
+//go:build rig
+
+package test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"hydra/internal/poll"
+	"hydra/test/internal/rig"
+)
+
+func TestDoorPassesEverythingThrough(t *testing.T) {
+	got := standard(t).Command(t, "in\n", "sh", "-c", `cat; printf '%s|' "$@"; id -u; ls; echo err >&2; exit 7`, "sh", "two words", `'$HOME"`, "")
+	if got.ExitCode != 7 || got.Stderr != "err\n" || !strings.HasPrefix(got.Stdout, "in\ntwo words|'$HOME\"||0\n") || !strings.Contains(got.Stdout, "vf-pair.yaml") {
+		t.Error(got)
+	}
+}
+
+func TestDoorLeavesNoQEMUWhenKilled(t *testing.T) {
+	door := exec.Command(rig.Script("run"), "true")
+	door.Env = append(os.Environ(), "HYDRA_RIG=never-up")
+	if err := door.Start(); err != nil {
+		t.Fatal(err)
+	}
+	state := fmt.Sprintf("/tmp/hydra-rig-%d/once-%d", os.Getuid(), door.Process.Pid)
+	defer os.RemoveAll(state)
+	qemuRuns := func(want bool) error {
+		return poll.Until(t.Context(), 5*time.Minute, func() (bool, error) {
+			return (exec.Command("pgrep", "-f", "pidfile "+state+"/pid").Run() == nil) == want, nil
+		})
+	}
+	started := qemuRuns(true)
+	_ = door.Process.Kill()
+	_ = door.Wait()
+	if started != nil {
+		t.Fatal("QEMU never started")
+	}
+	if qemuRuns(false) != nil {
+		t.Error("QEMU outlived scripts/rig/run")
+	}
+}

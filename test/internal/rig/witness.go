@@ -1,0 +1,108 @@
+package rig
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+// These read the rig with ip, virsh and sysfs, never with hydra.
+
+const describeHost = `
+cd /sys/bus/pci/devices
+grep -H . */sriov_numvfs */sriov_drivers_autoprobe */driver_override 2>/dev/null || true
+find */driver -maxdepth 0 -printf '%p %l\n' | sed 's,\.\./,,g'
+ip -o link | sed -E 's/^[0-9]+: //; s/ qdisc [a-z_]+ state [A-Z]+//; s/NO-CARRIER,|,LOWER_UP//g' | sort
+ip -4 -br address | tr -s ' ' | cut -d' ' -f1,3 | sort
+ls /sys/class/infiniband 2>/dev/null || true
+virsh -q 'list --all; net-list --all; pool-list --all'
+find /var/lib/libvirt/images -mindepth 1 \( -type d -printf '%p\n' -o -printf '%p %u %m %s %T@\n' \) | sort
+pgrep -c qemu-system || true
+`
+
+// Host describes everything that hydra may change, as lines to compare.
+func (r *Rig) Host(t *testing.T) []string {
+	t.Helper()
+	return strings.Split(r.Run(t, describeHost), "\n")
+}
+
+// Unchanged fails the test if the host differs from an earlier description.
+func (r *Rig) Unchanged(t *testing.T, before []string) {
+	t.Helper()
+	if diff := cmp.Diff(before, r.Host(t)); diff != "" {
+		t.Errorf("the host is not as it was (-before +now):\n%s", diff)
+	}
+}
+
+// VF is a VF as iproute2 prints it.
+type VF struct {
+	Address  string
+	VLANs    []struct{ VLAN, QoS int } `json:"vlan_list"`
+	SpoofChk bool
+	Trust    bool
+	Rate     struct {
+		Max int `json:"max_tx"`
+	}
+	LinkState string `json:"link_state"`
+	NodeGUID  string `json:"node guid"`
+	PortGUID  string `json:"port guid"`
+}
+
+// VLAN is 0 for none.
+func (v VF) VLAN() int {
+	if len(v.VLANs) == 0 {
+		return 0
+	}
+	return v.VLANs[0].VLAN
+}
+
+// VFs asks iproute2 for a PF's VFs.
+func (r *Rig) VFs(t *testing.T, netdev string) []VF {
+	t.Helper()
+	var links []struct {
+		VFs []VF `json:"vfinfo_list"`
+	}
+	r.JSON(t, "ip -json link show "+netdev, &links)
+	return links[0].VFs
+}
+
+// Guest runs a shell script in a domain, through virsh and the guest agent.
+func (r *Rig) Guest(t *testing.T, domain, script string) Result {
+	t.Helper()
+	request, _ := json.Marshal(map[string]any{
+		"execute":   "guest-exec",
+		"arguments": map[string]any{"path": "sh", "arg": []string{"-c", script}, "capture-output": true},
+	})
+	const runAndWait = `ask() { virsh qemu-agent-command --timeout 60 "$domain" "$1"; }
+domain=$1
+pid=$(ask "$2" | tr -dc 0-9)
+until [[ $status == *'"exited":true'* ]]; do
+	status=$(ask '{"execute":"guest-exec-status","arguments":{"pid":'"$pid"'}}')
+done
+echo "$status"`
+	result := r.Command(t, "", "bash", "-e", "-o", "pipefail", "-c", runAndWait, "bash", domain, string(request))
+	var reply struct {
+		Return struct {
+			ExitCode int
+			Stdout   []byte `json:"out-data"`
+			Stderr   []byte `json:"err-data"`
+		}
+	}
+	if result.ExitCode != 0 || json.Unmarshal([]byte(result.Stdout), &reply) != nil {
+		t.Fatalf("in %s: %s\n%s", domain, script, result)
+	}
+	return Result{strings.TrimSpace(string(reply.Return.Stdout)), string(reply.Return.Stderr), reply.Return.ExitCode}
+}
+
+// Pings says whether a guest reaches an address.
+func (r *Rig) Pings(t *testing.T, domain, address string) bool {
+	t.Helper()
+	result := r.Guest(t, domain, fmt.Sprintf("ping -c 1 -w 8 %s", address))
+	if !strings.Contains(result.Stdout, "packets transmitted") {
+		t.Fatalf("ping did not run in %s: %s", domain, result)
+	}
+	return result.ExitCode == 0
+}

@@ -1,0 +1,232 @@
+//go:build rig
+
+package test
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	"hydra/test/internal/rig"
+)
+
+// These mirror the documented JSON, not hydra's own types.
+type plan struct {
+	Schema    int
+	Placement []placement
+	Steps     []struct{ Kind, Summary string }
+	Notes     []string
+}
+
+type placement struct {
+	VM, GPU, NIC, Path, Interface, Address, MAC, GUID, Transport string
+	VF, VLAN                                                     int
+}
+
+func (p placement) ip() string { return strings.Split(p.Address, "/")[0] }
+
+type verification struct {
+	Schema  int
+	Results []struct {
+		Verdict, Engine, Transport, Network string
+		Gbps                                *float64
+	}
+}
+
+// up brings a lab up, and purges it when the test ends.
+func up(t *testing.T, r *rig.Rig, file string) plan {
+	t.Helper()
+	t.Cleanup(func() { r.Run(t, "hydra down --purge "+file) })
+	var made plan
+	r.JSON(t, "hydra up --timeout 10m -o json "+file, &made)
+	return made
+}
+
+// writeLab saves a lab of small quick guests, and returns its path.
+func writeLab(t *testing.T, r *rig.Rig, name, body string) string {
+	t.Helper()
+	path := "/root/" + name + ".yaml"
+	r.Write(t, path, "version: 1\nname: "+name+"\ndefaults: {image: debian-13.qcow2, cpus: 1, memory: 256MiB}\n"+body)
+	return path
+}
+
+func measuresSoftRoCE(t *testing.T, r *rig.Rig, lab, transport string) {
+	t.Helper()
+	var measured verification
+	r.JSON(t, "hydra verify -o json "+lab, &measured)
+	if measured.Schema != 1 || len(measured.Results) != 1 {
+		t.Fatalf("verify: %+v", measured)
+	}
+	if got := measured.Results[0]; got.Verdict != "softroce" || got.Engine != "perftest" || got.Transport != transport || got.Gbps == nil || *got.Gbps <= 0 {
+		t.Errorf("want a SoftRoCE figure over %s, got %+v", transport, got)
+	}
+}
+
+func hasPlannedNICs(t *testing.T, r *rig.Rig, lab string, planned plan, driver string) {
+	t.Helper()
+	for _, nic := range planned.Placement {
+		script := fmt.Sprintf("cd /sys/class/net/%s; cat address; readlink device/driver; ip -4 -o address show %[1]s; rdma link", nic.Interface)
+		seen := r.Guest(t, lab+"-"+nic.VM, script).Stdout
+		for _, want := range []string{nic.MAC + "\n", "/" + driver + "\n", "inet " + nic.Address, "ACTIVE physical_state LINK_UP netdev " + nic.Interface} {
+			if !strings.Contains(seen, want) {
+				t.Errorf("%s lacks %q:\n%s", nic.VM, want, seen)
+			}
+		}
+	}
+}
+
+func TestLabsVFPair(t *testing.T) {
+	r := standard(t)
+	before := r.Host(t)
+	var planned plan
+	r.JSON(t, "hydra plan -o json vf-pair.yaml", &planned)
+	r.Run(t, "hydra up --dry-run vf-pair.yaml")
+	r.Unchanged(t, before)
+	if len(planned.Placement) != 2 || planned.Placement[0].MAC == planned.Placement[1].MAC {
+		t.Fatalf("plan: %+v", planned)
+	}
+	up(t, r, "vf-pair.yaml")
+
+	t.Run("the VFs and the guests are as planned", func(t *testing.T) {
+		vfs := r.VFs(t, pf0)
+		for _, nic := range planned.Placement {
+			if got := vfs[nic.VF]; nic.NIC != pf0Address || got.Address != nic.MAC || got.VLAN() != 100 {
+				t.Errorf("planned %+v, and ip shows %+v", nic, got)
+			}
+		}
+		hasPlannedNICs(t, r, "vf-pair", planned, "igbvf")
+	})
+
+	t.Run("a second up changes nothing", func(t *testing.T) {
+		const journal = "stat -c %y /var/lib/hydra/journal.json"
+		state := func() string { return r.Run(t, journal+"; ip link; virsh list") }
+		first := state()
+		var again plan
+		r.JSON(t, "hydra up -o json vf-pair.yaml", &again)
+		if len(again.Steps) != 0 || state() != first {
+			t.Errorf("steps %+v; before:\n%s\nafter:\n%s", again.Steps, first, state())
+		}
+	})
+
+	t.Run("verify moves data through the VFs", func(t *testing.T) {
+		received := func() int {
+			bytes, _ := strconv.Atoi(r.Guest(t, "vf-pair-vm2", "cat /sys/class/net/rdma0/statistics/rx_bytes").Stdout)
+			return bytes
+		}
+		start := received()
+		measuresSoftRoCE(t, r, "vf-pair.yaml", "softroce-vf")
+		if moved := received() - start; moved < 1<<20 {
+			t.Errorf("the VF of vm2 received only %d bytes", moved)
+		}
+	})
+
+	t.Run("status and verify see a changed VLAN, and up repairs it", func(t *testing.T) {
+		r.Refuses(t, "hydra status vf-pair", 0, "vf-pair is up", "rxe_rdma0", "SoftRoCE over a VF")
+		r.Run(t, "ip link set "+pf0+" vf 1 vlan 7")
+		r.Refuses(t, "hydra status vf-pair.yaml", 0, "degraded", "VLAN 100")
+		r.Refuses(t, "hydra verify vf-pair", 1, "failed", "cannot be reached", "fix:")
+		if left := r.Guest(t, "vf-pair-vm2", "pidof ib_write_bw"); left.ExitCode == 0 {
+			t.Errorf("perftest was left running: %s", left)
+		}
+		r.Run(t, "hydra up vf-pair.yaml")
+		if vlan := r.VFs(t, pf0)[1].VLAN(); vlan != 100 {
+			t.Errorf("VLAN %d after the repair", vlan)
+		}
+	})
+
+	t.Run("down keeps the disks for the next up", func(t *testing.T) {
+		// No sync: only a clean shutdown saves this.
+		r.Guest(t, "vf-pair-vm1", "echo precious >/root/data")
+		r.Refuses(t, "hydra down vf-pair", 0, "disks are kept")
+		left := r.Run(t, "virsh -q list --all; virsh -q vol-list hydra-vf-pair | awk '{print $1}'; cat /sys/class/net/"+pf0+"/device/sriov_numvfs")
+		if left != "vm1.qcow2\nvm2.qcow2\n0" {
+			t.Errorf("after down:\n%s", left)
+		}
+		r.Run(t, "hydra up --timeout 10m vf-pair.yaml")
+		if data := r.Guest(t, "vf-pair-vm1", "cat /root/data"); data.Stdout != "precious" {
+			t.Errorf("the guest's file is lost: %s", data)
+		}
+		hasPlannedNICs(t, r, "vf-pair", planned, "igbvf")
+	})
+
+	t.Run("verify fails for a stopped guest", func(t *testing.T) {
+		r.Run(t, "virsh destroy vf-pair-vm2")
+		r.Refuses(t, "hydra verify vf-pair", 1, "vm2: the VM is shut off")
+	})
+}
+
+// Each guest has a NIC on a shared VLAN and one on a VLAN of its own, so one
+// boot gives the control too. The VFs are an administrator's, made beforehand.
+func TestLabsVLANsKeepGuestsApart(t *testing.T) {
+	r := standard(t)
+	t.Cleanup(func() { r.Run(t, "echo 0 >/sys/class/net/"+pf1+"/device/sriov_numvfs; ip link set "+pf1+" down") })
+	r.Run(t, fmt.Sprintf(`ip link set %s up; cd /sys/class/net/%[1]s/device; echo 5 >sriov_numvfs; udevadm settle
+		for i in 0 1 2 3 4; do
+			address=$(basename "$(readlink virtfn$i)")
+			ip link set %[1]s vf $i mac 02:00:00:00:00:0$i vlan 9
+			echo "$address" | tee /sys/bus/pci/drivers/igbvf/unbind >/sys/bus/pci/drivers_probe
+		done; udevadm settle
+		ip address add 198.51.100.1/24 dev "$(ls virtfn0/net)"`, pf1))
+	withAdministratorsVFs := r.Host(t)
+	t.Cleanup(func() { r.Unchanged(t, withAdministratorsVFs) })
+
+	planned := up(t, r, writeLab(t, r, "vlans", `
+networks:
+  shared: {subnet: 192.168.10.0/24, vlan: 10, pf: `+pf1+`}
+  split: {subnet: 192.168.20.0/24, pf: "81:00.0"}
+vms:
+  a: {nics: [shared, {network: split, vlan: 21, mac: 52-54-00-AA-00-01}]}
+  b: {nics: [shared, {network: split, vlan: 22, address: 192.168.20.99}]}
+`))
+	hasPlannedNICs(t, r, "vlans", planned, "igbvf")
+	nics := planned.Placement
+	if nics[0].VF != 1 || nics[1].MAC != "52:54:00:aa:00:01" || nics[3].ip() != "192.168.20.99" {
+		t.Errorf("VF 0 is the host's, and pins must hold: %+v", nics)
+	}
+	if !r.Pings(t, "vlans-a", nics[2].ip()) {
+		t.Error("guests on one VLAN cannot reach each other")
+	}
+	if r.Pings(t, "vlans-a", nics[3].ip()) {
+		t.Error("guests on different VLANs reach each other")
+	}
+	r.Run(t, fmt.Sprintf("ip link set %s vf %d vlan 21", pf1, nics[3].VF))
+	if !r.Pings(t, "vlans-a", nics[3].ip()) {
+		t.Error("the VLAN was not what kept them apart")
+	}
+	r.Run(t, fmt.Sprintf("ip link set %s vf %d vlan 22", pf1, nics[3].VF))
+}
+
+func TestLabsGPUsGetTheNearestVF(t *testing.T) {
+	r := standard(t)
+	planned := up(t, r, writeLab(t, r, "train", "networks: {rdma: {subnet: 192.168.100.0/24, mtu: 4200}}\nvms: {vm1: {gpus: 1}, vm2: {gpus: 1}}"))
+	for i, want := range []placement{{GPU: gpu0, NIC: pf0Address, Path: "PIX"}, {GPU: gpu1, NIC: pf1Address, Path: "PHB"}} {
+		got := planned.Placement[i]
+		if got.GPU != want.GPU || got.NIC != want.NIC || got.Path != want.Path {
+			t.Errorf("placed %+v, want %+v", got, want)
+		}
+		if seen := r.Guest(t, "train-"+got.VM, "grep -l 0x1050 /sys/bus/pci/devices/*/device && cat /sys/class/net/rdma0/mtu"); !strings.HasSuffix(seen.Stdout, "\n4200") {
+			t.Errorf("%s lacks its GPU or its MTU: %s", got.VM, seen)
+		}
+	}
+	measuresSoftRoCE(t, r, "train", "softroce-vf")
+}
+
+func TestLabsWithoutSRIOV(t *testing.T) {
+	r := rig.For(t, "no-sriov")
+	if nics := r.Run(t, "lspci -d 8086:10c9"); nics != "" {
+		t.Fatalf("this rig has SR-IOV NICs: %s", nics)
+	}
+	before := r.Host(t)
+	for _, lab := range []string{"softroce", "vf-pair"} {
+		t.Run(lab, func(t *testing.T) {
+			planned := up(t, r, lab+".yaml")
+			if !strings.Contains(strings.Join(planned.Notes, "\n"), "SoftRoCE over virtio") {
+				t.Errorf("the fallback is not labelled: %q", planned.Notes)
+			}
+			hasPlannedNICs(t, r, lab, planned, "virtio_net")
+			measuresSoftRoCE(t, r, lab, "softroce-virtio")
+		})
+		r.Unchanged(t, before)
+	}
+}

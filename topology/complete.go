@@ -15,6 +15,7 @@ func (h *Host) complete() {
 	slices.SortStableFunc(h.RDMA, func(a, b *RDMADevice) int { return cmp.Compare(a.Name, b.Name) })
 	names := pciids.Installed()
 	for _, d := range h.Devices {
+		slices.Sort(d.Netdevs)
 		if d.Name == "" {
 			d.Name = names.DeviceName(d.VendorID, d.DeviceID)
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -67,7 +66,7 @@ func (r *hwlocReader) readMachine(object *element) {
 		host.CPU.Family = parseNumber(hwlocInfo(object, "CPUFamilyNumber"))
 		host.CPU.Model = parseNumber(hwlocInfo(object, "CPUModelNumber"))
 	}
-	if id := parseNumber(object.attribute("os_index")); id != nil && object.attribute("type") == "NUMANode" {
+	if id := parseNumber(object.attribute("os_index")); id != nil && object.attribute("type") == "NUMANode" && len(host.Nodes) < mostNodes {
 		host.Nodes = append(host.Nodes, hwlocNode(*id, object))
 	}
 	for _, child := range object.children {
@@ -189,7 +188,6 @@ func (r *hwlocReader) readOSDevice(object *element, owner *Device) {
 		}
 	case isNetdev && owner != nil:
 		owner.Netdevs = append(owner.Netdevs, name)
-		slices.Sort(owner.Netdevs)
 	}
 }
 

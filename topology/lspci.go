@@ -79,7 +79,7 @@ func splitListing(text string) ([]*listed, error) {
 		line = strings.Join(strings.Fields(line), " ")
 		first, rest, _ := strings.Cut(line, " ")
 		// With -PP the address is the last of a path.
-		if at, ok := parseAddress(first[strings.LastIndexByte(first, '/')+1:]); ok && rest != "" {
+		if at, ok := parseAddress(first[strings.LastIndexByte(first, '/')+1:]); ok && strings.Contains(rest, ": ") {
 			fn := &listed{Device: Device{Address: at.String()}, at: at}
 			fn.readHeading(printable(rest), names)
 			functions = append(functions, fn)

@@ -80,10 +80,10 @@ func (fn *listed) readLine(line string, names *pciids.Names) error {
 		fn.verbosity = 2
 	case "Flags":
 		fn.verbosity = max(fn.verbosity, 1)
-		fn.NUMANode = cmp.Or(fn.NUMANode, numberAfter(value, "NUMA node "))
+		fn.NUMANode = cmp.Or(fn.NUMANode, nodeID(numberAfter(value, "NUMA node ")))
 		fn.IOMMUGroup = cmp.Or(fn.IOMMUGroup, numberAfter(value, "IOMMU group "))
 	case "NUMA node":
-		fn.NUMANode = parseNumber(value)
+		fn.NUMANode = nodeID(parseNumber(value))
 	case "IOMMU group":
 		fn.IOMMUGroup = parseNumber(value)
 	case "Kernel driver in use":

@@ -45,7 +45,7 @@ func (h *Host) readNCCLCPU(cpu *element) *int {
 	if family := h.CPU.Family; family != nil && *family&0xf == 0xf {
 		*family = 0xf + *family>>4
 	}
-	id := parseNumber(cpu.attribute("numaid"))
+	id := nodeID(parseNumber(cpu.attribute("numaid")))
 	if id != nil && !slices.ContainsFunc(h.Nodes, func(node Node) bool { return node.ID == *id }) {
 		h.Nodes = append(h.Nodes, Node{ID: *id, CPUs: parseCPUMask(cpu.attribute("affinity"))})
 	}

@@ -10,7 +10,17 @@ const (
 	nodesDir = "sys/devices/system/node"
 	// mostCPUs is twice what Linux can be built for.
 	mostCPUs = 16384
+	// mostNodes is what Linux can be built for.
+	mostNodes = 1024
 )
+
+// nodeID drops a number that no node can have, such as -1 printed unsigned.
+func nodeID(number *int) *int {
+	if number != nil && *number >= mostNodes {
+		return nil
+	}
+	return number
+}
 
 func (f files) nodes() []Node {
 	var nodes []Node

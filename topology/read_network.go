@@ -11,9 +11,11 @@ const (
 	netClassDir  = "sys/class/net"
 	rdmaClassDir = "sys/class/infiniband"
 
-	// The kernel fills a GID table from the front, so this many unused entries
-	// in a row end it. Reading all 256 of each port would dominate the scan.
-	unusedGIDsAtEnd = 8
+	// The kernel fills a GID table from the front, and removing an address
+	// leaves a gap of two. A longer gap than these is taken for the end, as
+	// reading all 256 entries of each port would dominate the scan.
+	longestGIDGap     = 16
+	longestGIDGapOnVF = 2
 )
 
 // classEntry is a netdev or an RDMA device, with the function that it is on.
@@ -103,17 +105,23 @@ func (f files) rdmaDevices(byAddress map[string]*function) []*RDMADevice {
 func (f files) readRDMA(entry *classEntry, device *RDMADevice) {
 	device.NodeGUID = f.text(entry.dir + "/node_guid")
 	device.Firmware = f.text(entry.dir + "/fw_ver")
-	// rxe names its netdev in "parent". siw, and rxe on older kernels,
-	// hang below the NIC that they run on, so the place does not tell.
-	description := f.text(entry.dir + "/node_desc")
-	device.Software = description == "rxe" || strings.HasPrefix(description, "Software iWARP") ||
-		strings.Contains(entry.dir, "/virtual/") || (description == "" && f.exists(entry.dir+"/parent"))
+	// Software devices have no firmware. siw, and rxe on older kernels, hang
+	// below the NIC that they run on, so the place alone does not tell.
+	if strings.Trim(device.Firmware, "0.") == "" {
+		description := f.text(entry.dir + "/node_desc")
+		device.Software = description == "rxe" || strings.HasPrefix(description, "Software iWARP") ||
+			strings.Contains(entry.dir, "/virtual/") || f.exists(entry.dir+"/parent")
+	}
+	longestGap := longestGIDGap
+	if entry.owner != nil && entry.owner.PF != nil {
+		longestGap = longestGIDGapOnVF
+	}
 	for _, number := range numbered(f.list(entry.dir+"/ports"), "") {
-		device.Ports = append(device.Ports, f.rdmaPort(entry.dir+"/ports/"+strconv.Itoa(number), number))
+		device.Ports = append(device.Ports, f.rdmaPort(entry.dir+"/ports/"+strconv.Itoa(number), number, longestGap))
 	}
 }
 
-func (f files) rdmaPort(dir string, number int) RDMAPort {
+func (f files) rdmaPort(dir string, number, longestGap int) RDMAPort {
 	port := RDMAPort{Number: number, LinkLayer: f.text(dir + "/link_layer")}
 	_, port.State, _ = strings.Cut(f.text(dir+"/state"), ": ")
 	if rate := leadingNumber(f.text(dir + "/rate")); rate > 0 {
@@ -123,7 +131,7 @@ func (f files) rdmaPort(dir string, number int) RDMAPort {
 	if !isEthernet {
 		port.LID = f.number(dir + "/lid")
 	}
-	for index, unused := 0, 0; unused < unusedGIDsAtEnd; index++ {
+	for index, unused := 0, 0; unused <= longestGap; index++ {
 		entry := strconv.Itoa(index)
 		gid := GID{Index: index, Value: f.text(dir + "/gids/" + entry)}
 		if !isUsedGID(gid.Value) {

@@ -218,6 +218,17 @@ func TestKinds(t *testing.T) {
 	}
 }
 
+func TestGIDsAfterARemovedAddressAreFound(t *testing.T) {
+	fake := fakehost.Rails(1, 1, true)
+	for _, dir := range []string{"0000:04:00.0/infiniband/mlx5_0", "0000:04:00.2/infiniband/mlx5_1"} {
+		fake.Set("sys/devices/pci0000:00/0000:00:00.0/0000:01:00.0/0000:02:01.0/"+dir+"/ports/1/gids/4", "0000:0000:0000:0000:0000:ffff:0a00:0001")
+	}
+	for _, rdma := range read(t, fake).RDMA {
+		gids := rdma.Ports[0].GIDs
+		expect(t, rdma.Name, []int{len(gids), gids[len(gids)-1].Index}, []int{3, 4})
+	}
+}
+
 func TestSoftRoCEIsMarked(t *testing.T) {
 	fake := fakehost.TwoGPUs()
 	fake.AddLink("sys/class/infiniband/lab0", "../../devices/virtual/infiniband/lab0")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"io"
 
@@ -36,12 +37,21 @@ func (s *source) Set(path string) error {
 
 func (s *source) isLive() bool { return s.path == "" }
 
-// stdin tells a person at a terminal why hydra is waiting.
+// stdin returns standard input such that Ctrl-C ends the wait for it.
 func (s *source) stdin(cmd *cobra.Command) io.Reader {
-	if s.path == "-" && isTerminalStream(cmd.InOrStdin()) {
+	if s.path != "-" {
+		return nil
+	}
+	if isTerminalStream(cmd.InOrStdin()) {
 		cmd.PrintErrln("Paste the text, then press Ctrl-D.")
 	}
-	return cmd.InOrStdin()
+	reader, writer := io.Pipe()
+	context.AfterFunc(cmd.Context(), func() { writer.CloseWithError(cmd.Context().Err()) })
+	go func() {
+		_, err := io.Copy(writer, cmd.InOrStdin())
+		writer.CloseWithError(err)
+	}()
+	return reader
 }
 
 func (s *source) open(cmd *cobra.Command) (*capture.Capture, error) {

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -63,5 +65,16 @@ func TestPlanFromASnapshotJudgesByItsFacts(t *testing.T) {
 	damaged := strings.Replace(string(snapshot), `"journal": []`, `"journal": [null]`, 1)
 	if got := transcriptOf(t, damaged, "plan", lab, "--from", "-"); got.exit != exitBadInput || !strings.Contains(got.stderr, "damaged") {
 		t.Errorf("with damaged facts: %+v", got)
+	}
+}
+
+func TestAnInterruptEndsTheWaitForStdin(t *testing.T) {
+	silent, writer := io.Pipe()
+	defer writer.Close()
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	var stderr strings.Builder
+	if exit := run(ctx, []string{"topo", "--from", "-"}, silent, io.Discard, &stderr); exit == 0 || !strings.Contains(stderr.String(), "interrupted") {
+		t.Errorf("exit %d: %s", exit, &stderr)
 	}
 }

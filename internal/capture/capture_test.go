@@ -195,7 +195,7 @@ func TestTextAsPeopleSaveIt(t *testing.T) {
 			"BOM":            "\uFEFF" + text,
 			"PowerShell":     utf16Of("\uFEFF"+strings.ReplaceAll(text, "\n", "\r\n"), binary.LittleEndian),
 			"UTF-16BE":       utf16Of(text, binary.BigEndian),
-			"prompts":        "\x1b[01;32mroot@gpu1\x1b[00m:~# sudo cat < x && echo\n[sudo] password for ann:\n" + text + "root@gpu1:~# ",
+			"prompts":        "\x1b[01;32mroot@gpu1\x1b[00m:~# sudo cat < x && echo\n[sudo] password for ann:\n06:15:10.1 started\n" + text + "root@gpu1:~# ",
 			"Markdown":       "Here it is:\n```\n" + text + "```\n",
 			"indented":       "    " + strings.ReplaceAll(strings.ReplaceAll(text, "\t", "        "), "\n", "  \n    "),
 			"web page":       strings.ReplaceAll(text, "\t", "\u00a0\u00a0"),

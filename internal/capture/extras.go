@@ -12,12 +12,12 @@ import (
 // extraFiles are the small files that tell whether a host is ready for
 // passthrough and GPUDirect. Braces hold alternatives.
 var extraFiles = []string{
-	"proc/{cmdline,version,meminfo,modules,self/limits}",
+	"proc/{cmdline,version,meminfo,self/limits}",
 	"proc/sys/kernel/{osrelease,tainted}",
 	"proc/sys/net/ipv4/conf/*/{arp_ignore,arp_announce,rp_filter}",
 	"proc/driver/nvidia/{version,params,gpus/*/information}",
 	"sys/class/dmi/id/{sys_vendor,product_name,bios_version}",
-	"sys/class/infiniband/*/{hca_type,board_id,node_type,sys_image_guid}",
+	"sys/class/infiniband/*/{hca_type,board_id,node_desc,node_type,sys_image_guid}",
 	"sys/class/infiniband/*/ports/*/{phys_state,sm_lid,pkeys/0}",
 	"sys/class/infiniband_verbs/*/ibdev",
 	"sys/class/net/*/{address,type,mtu,flags,operstate,speed,mode,ifindex,phys_port_name}",

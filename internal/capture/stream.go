@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"compress/bzip2"
 	"compress/gzip"
+	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -61,5 +63,8 @@ func openUnpacked(stream io.Reader, head []byte) (*Capture, error) {
 }
 
 func damaged(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return problem.Input("interrupted", "")
+	}
 	return problem.Input(fmt.Sprintf("it is damaged or cut short (%v)", err), "copy it again, as a binary file")
 }

@@ -14,7 +14,7 @@ func TestCloudInitSetsUpAGuest(t *testing.T) {
 	planned := up(t, r, writeLab(t, r, "cloud", `
 networks: {rdma: {subnet: 192.168.100.0/24}}
 vms:
-  stock: {image: debian-13-cloud.qcow2, memory: 768MiB, disk: 3GiB, nics: [{mac: 52:54:00:12:34:56}]}
+  stock: {image: debian-13-cloud.qcow2, memory: 768MiB, disk: 3GiB, nics: [{mac: 52:54:00:12:34:57}]}
   quick: {}
 `))
 	hasPlannedNICs(t, r, "cloud", planned, "igbvf")

@@ -1,0 +1,43 @@
+package labs
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"hydra/labs/internal/record"
+)
+
+func TestEveryNICIsTestedWithoutTestingEveryPair(t *testing.T) {
+	// Each VM is the VLANs of its rails.
+	for want, vms := range map[string][][]int{
+		"a0>b0 b0>c0":     {{1}, {1}, {1}},
+		"a0>b0 a1>b1":     {{1, 1}, {1, 1}},
+		"a0>b0 a1>b0":     {{1, 1}, {1}},
+		"a0>c0 b0>none":   {{1}, {2}, {1}},
+		"a0>none a1>none": {{1, 1}},
+		"a0>b1 b0>none":   {{1}, {2, 1}},
+	} {
+		var guests []guest
+		for i, vlans := range vms {
+			machine := &record.Machine{Name: string(rune('a' + i))}
+			for rail, vlan := range vlans {
+				machine.NICs = append(machine.NICs, record.NIC{Rail: rail, VLAN: vlan})
+			}
+			guests = append(guests, guest{Machine: machine})
+		}
+		name := func(e *end) string {
+			if e == nil {
+				return "none"
+			}
+			return fmt.Sprint(e.guest.Name, e.nic.Rail)
+		}
+		var pairs []string
+		for _, pair := range pairUp(guests) {
+			pairs = append(pairs, name(pair[0])+">"+name(pair[1]))
+		}
+		if got := strings.Join(pairs, " "); got != want {
+			t.Errorf("want %s, got %s", want, got)
+		}
+	}
+}

@@ -1,0 +1,155 @@
+package vm
+
+import (
+	"bytes"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kdomanski/iso9660"
+	"libvirt.org/go/libvirtxml"
+)
+
+func TestUsersTextStaysTextInXML(t *testing.T) {
+	const awkward = `/images/it's <a> "b" & c.qcow2`
+	spec := Spec{
+		Name: "lab-vm", CPUs: 2, Memory: 1 << 30, Base: Image{Path: awkward, Format: "raw"},
+		Label: Label{Lab: "lab", VM: "vm", Record: `{"x":"</metadata>&"}`}, Functions: []string{"10000:3b:10.2"},
+	}
+	text, err := spec.XML()
+	var domain libvirtxml.Domain
+	if err != nil || domain.Unmarshal(text) != nil {
+		t.Fatalf("%v\n%s", err, text)
+	}
+	if got := domain.Devices.Disks[0].BackingStore.Source.File.File; got != awkward {
+		t.Errorf("the image became %q", got)
+	}
+	if got := parseLabel(domain.Metadata); got == nil || *got != spec.Label {
+		t.Errorf("the label became %+v", got)
+	}
+	if got := passedThrough(&domain); len(got) != 1 || got[0].address != spec.Functions[0] {
+		t.Errorf("the function became %+v", got)
+	}
+	// Labs that exist are found by this.
+	if domain.UUID != "910eb5b9-ab35-52af-926d-b1cb6f2f8834" {
+		t.Errorf("the UUID is now %s", domain.UUID)
+	}
+}
+
+func TestFunctionsAreFoundInBothForms(t *testing.T) {
+	var domain libvirtxml.Domain
+	if err := domain.Unmarshal(`<domain><devices>
+		<interface type='hostdev'><source><address type='pci' bus='0x3b' slot='0x02' function='0x1'/></source></interface>
+		<interface type='network'><source network='default'/></interface>
+		<hostdev mode='subsystem' type='usb'><source><vendor id='0x1'/></source></hostdev>
+		<hostdev mode='subsystem' type='pci'><source><address domain='0' bus='0xaf' slot='0' function='0'/></source></hostdev>
+	</devices></domain>`); err != nil {
+		t.Fatal(err)
+	}
+	if got := passedThrough(&domain); len(got) != 2 || got[0].address != "0000:af:00.0" || got[1].address != "0000:3b:02.1" {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestTheURIChoosesTheSocket(t *testing.T) {
+	for uri, want := range map[string][]string{
+		"":                                  systemSockets,
+		"qemu:///system":                    systemSockets,
+		"qemu+unix:///system?mode=legacy":   {"/var/run/libvirt/libvirt-sock"},
+		"qemu+unix:///system?mode=direct":   {"/var/run/libvirt/virtqemud-sock"},
+		"qemu+unix:///system?socket=/tmp/s": {"/tmp/s"},
+		"qemu:///session":                   nil,
+		"qemu://other.test/system":          nil,
+		"lxc:///system":                     nil,
+	} {
+		if got, err := socketsFor(uri); !slices.Equal(got, want) || (err == nil) != (want != nil) {
+			t.Errorf("%q: got %v, %v", uri, got, err)
+		}
+	}
+}
+
+func TestACallThatHangsEndsAndClosesTheConnection(t *testing.T) {
+	ours, silent := net.Pipe()
+	defer silent.Close()
+	released := make(chan error)
+	err := (&Conn{socket: ours}).call(t.Context(), time.Millisecond, func() error {
+		_, err := ours.Read(make([]byte, 1))
+		released <- err
+		return err
+	})
+	if err == nil || !strings.Contains(err.Error(), "did not answer") || <-released == nil {
+		t.Errorf("got %v", err)
+	}
+}
+
+var (
+	roce  = Interface{Name: "rdma0", Address: netip.MustParsePrefix("10.9.0.10/24"), MAC: "52:54:00:12:34:56", SoftRoCE: true}
+	ipoib = Interface{Name: "rdma1", Address: netip.MustParsePrefix("10.9.1.10/24"), GUID: "02:00:00:00:00:00:00:07", MTU: 2044}
+)
+
+func readSeed(t *testing.T, seed Seed) map[string]string {
+	t.Helper()
+	iso, err := seed.ISO()
+	if err != nil {
+		t.Fatal(err)
+	}
+	image, err := iso9660.OpenImage(bytes.NewReader(iso))
+	if err != nil {
+		t.Fatal(err)
+	}
+	root, _ := image.RootDir()
+	children, _ := root.GetChildren()
+	label, _ := image.Label()
+	files := map[string]string{"label": label}
+	for _, file := range children {
+		content, _ := io.ReadAll(file.Reader())
+		files[file.Name()] = string(content)
+	}
+	return files
+}
+
+func TestTheSeedIsWhatNoCloudExpects(t *testing.T) {
+	files := readSeed(t, Seed{Hostname: "no", Interfaces: []Interface{roce, ipoib}})
+	for name, wants := range map[string][]string{
+		"label":          {"cidata"},
+		"meta-data":      {`local-hostname: "no"`},
+		"network-config": {`macaddress: "52:54:00:12:34:56"`, "10.9.0.10/24"},
+		"user-data":      {"#cloud-config\n", "softroce rdma0\n", "infiniband rdma1 02:00:00:00:00:00:00:07 10.9.1.10/24 2044\n"},
+	} {
+		for _, want := range wants {
+			if !strings.Contains(files[name], want) {
+				t.Errorf("%s lacks %q:\n%s", name, want, files[name])
+			}
+		}
+	}
+	if readSeed(t, Seed{Hostname: "no", Interfaces: []Interface{roce}})["meta-data"] == files["meta-data"] {
+		t.Error("a changed seed is the same instance, so cloud-init would ignore it")
+	}
+	if _, err := (Seed{Interfaces: []Interface{{Name: "x;reboot", Address: roce.Address}}}).ISO(); err == nil {
+		t.Error("a name reached the shell unchecked")
+	}
+}
+
+func TestAPortIsFoundByItsGID(t *testing.T) {
+	guest := parseReport(strings.ReplaceAll(`state|ready|||
+device|mlx5_0|hardware|ACTIVE|
+gid|0|fe80:0000:0000:0000:5054:00ff:fe12:3456|IB/RoCE v1|
+gid|4|0000:0000:0000:0000:0000:ffff:0a09:000a|IB/RoCE v1|
+gid|5|0000:0000:0000:0000:0000:ffff:0a09:000a|RoCE v2|
+device|mlx5_1|hardware|INIT|
+gid|0|fe80:0000:0000:0000:0200:0000:0000:0007|IB/RoCE v1|
+`, "|", "\t"))
+	for nic, want := range map[Interface]RDMAPort{
+		roce:  {Device: "mlx5_0", GIDIndex: 5, Active: true},
+		ipoib: {Device: "mlx5_1"},
+		{Address: netip.MustParsePrefix("10.9.0.11/24")}: {},
+	} {
+		if got, found := guest.Port(nic); got != want || found != (want.Device != "") || !guest.SetUp {
+			t.Errorf("%+v: got %+v", nic, got)
+		}
+	}
+}

@@ -161,11 +161,12 @@ func TestLabsVFPair(t *testing.T) {
 func TestLabsVLANsKeepGuestsApart(t *testing.T) {
 	r := standard(t)
 	t.Cleanup(func() { r.Run(t, "echo 0 >/sys/class/net/"+pf1+"/device/sriov_numvfs; ip link set "+pf1+" down") })
-	r.Run(t, fmt.Sprintf(`ip link set %s up; cd /sys/class/net/%[1]s/device; echo 5 >sriov_numvfs; udevadm settle
+	r.Run(t, fmt.Sprintf(`ip link set %s up; cd /sys/class/net/%[1]s/device; modprobe igbvf; echo 5 >sriov_numvfs; udevadm settle
 		for i in 0 1 2 3 4; do
 			address=$(basename "$(readlink virtfn$i)")
 			ip link set %[1]s vf $i mac 02:00:00:00:00:0$i vlan 9
-			echo "$address" | tee /sys/bus/pci/drivers/igbvf/unbind >/sys/bus/pci/drivers_probe
+			echo "$address" >/sys/bus/pci/drivers/igbvf/unbind
+			echo "$address" >/sys/bus/pci/drivers_probe
 		done; udevadm settle
 		ip address add 198.51.100.1/24 dev "$(ls virtfn0/net)"`, pf1))
 	withAdministratorsVFs := r.Host(t)

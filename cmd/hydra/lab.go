@@ -16,14 +16,18 @@ import (
 
 // resolveLab takes a lab's file or its name. The lab is nil for a name.
 func resolveLab(argument string) (name string, lab *labs.Lab, err error) {
-	info, statErr := os.Stat(argument)
-	if argument != "" && !strings.ContainsAny(argument, "/.") && (statErr != nil || info.IsDir()) {
+	if argument != "" && !strings.ContainsAny(argument, "/.") && !isFile(argument) {
 		return argument, nil, nil
 	}
 	if lab, err = labs.Load(argument); err != nil {
 		return "", nil, fmt.Errorf("%w\nthis command also takes the lab's name, which `hydra status` lists", err)
 	}
 	return lab.Name(), lab, nil
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.IsDir()
 }
 
 // withProgress runs a lab operation while its progress shows on stderr.

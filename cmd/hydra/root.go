@@ -59,9 +59,6 @@ func withHelpHint(cmd *cobra.Command, err error) error {
 	return problem.Input(err.Error(), fmt.Sprintf("usage is `%s`; see `%s --help`", cmd.UseLine(), cmd.CommandPath()))
 }
 
-// usageError makes err exit as bad input.
-func usageError(err error) error { return problem.Input(err.Error(), "") }
-
 // choice is a flag that takes one of a few words.
 type choice struct {
 	value   string

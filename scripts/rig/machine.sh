@@ -18,9 +18,9 @@ describe_machine() {
 	local disk=if=none,format=raw,cache=unsafe,snapshot=on gpu=virtio-gpu-pci,iommu_platform=on,ats=on
 	machine=(
 		-name hydra-rig -L "$base/tools/usr/share/qemu" -L "$base/tools/usr/share/seabios"
-		-accel 'tcg,thread=multi' -machine 'q35,kernel-irqchip=split' -cpu max -smp '2,sockets=2' -m 6G
-		-object 'memory-backend-ram,id=m0,size=3G' -numa 'node,nodeid=0,cpus=0,memdev=m0'
-		-object 'memory-backend-ram,id=m1,size=3G' -numa 'node,nodeid=1,cpus=1,memdev=m1'
+		-accel 'tcg,thread=multi' -machine 'q35,kernel-irqchip=split' -cpu max -smp '3,sockets=3' -m 6G
+		-object 'memory-backend-ram,id=m0,size=3G' -numa 'node,nodeid=0,cpus=0-1,memdev=m0'
+		-object 'memory-backend-ram,id=m1,size=3G' -numa 'node,nodeid=1,cpus=2,memdev=m1'
 		"${iommu[@]}" -nodefaults -display none -serial "file:$state/console.log" -pidfile "$state/pid"
 		-kernel "$base/vmlinuz" -initrd "$base/initrd"
 		-append 'root_disk=/dev/vda rw quiet console=ttyS0 intel_iommu=on iommu=pt mitigations=off cryptomgr.notests no_timer_check'
@@ -63,6 +63,7 @@ write_ssh_config() {
 		BatchMode yes
 		LogLevel ERROR
 		ConnectTimeout 10
+		ServerAliveInterval 20
 		ControlMaster auto
 		ControlPath $state/ssh
 		ControlPersist yes

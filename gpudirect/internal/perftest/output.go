@@ -27,6 +27,8 @@ const gbpsPerMiB = 8 * (1 << 20) / 1e9
 const (
 	exitTimedOut = 124
 	exitNotFound = 127
+	// exitTerminated is how BusyBox's timeout ends.
+	exitTerminated = 143
 )
 
 // complaints are perftest's messages, the most telling first.
@@ -89,7 +91,7 @@ func diagnose(output string, exitCode int) *Failure {
 		return nil
 	case exitNotFound:
 		return &Failure{"perftest is not installed", "install the perftest package in the image"}
-	case exitTimedOut:
+	case exitTimedOut, exitTerminated:
 		return &Failure{"perftest did not finish in time", "check that the peer still runs, and that the MTU is the same along the path"}
 	}
 	lines := strings.Split(strings.TrimSpace(output), "\n")

@@ -46,6 +46,11 @@ configure_host() {
 
 	printf '%s\n' '[Match]' 'Driver=virtio_net' '[Network]' 'Address=10.0.2.15/24' 'Gateway=10.0.2.2' \
 		'LinkLocalAddressing=no' >"$tree/etc/systemd/network/management.network"
+	# Guests must stay off CPU 0. Whenever any emulated CPU restores its FPU, QEMU
+	# rewrites a flags word of CPU 0 without a lock (cpu_clear_ignne). That word
+	# also says whether nested paging is on, so the race crashes the host.
+	mkdir -p "$tree/etc/systemd/system/machine.slice.d"
+	printf '[Slice]\nAllowedCPUs=1-2\n' >"$tree/etc/systemd/system/machine.slice.d/rig.conf"
 	mkdir -p "$tree/mnt/share"
 	cat >"$tree/etc/fstab" <<-END
 		/dev/vdb /var/lib/libvirt/images ext4 noatime 0 0

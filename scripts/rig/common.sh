@@ -14,6 +14,7 @@ fingerprint() { (cd "$rig_scripts" && cat "$@" | sha256sum | cut -c1-12); }
 base=$cache_root/base-$(fingerprint recipes/common.sh recipes/base.sh files/initramfs-init)
 quick_image=$base/quick-$(fingerprint recipes/quick.sh "$rig_scripts"/guestinit/*.go).qcow2
 cloud_image=$base/cloud-$(fingerprint recipes/cloud.sh).qcow2
+standin_module=$base/ibstandin-$(fingerprint recipes/module.sh ibstandin/ibstandin.c).ko
 
 variant=${HYDRA_RIG_VARIANT:-standard}
 # Short, because it holds a socket.

@@ -83,6 +83,7 @@ start_rig() {
 	make_state_root
 	rm -rf "$state"
 	mkdir -p "$state/share"
+	[[ ! -e $standin_module ]] || cp "$standin_module" "$state/share/ibstandin.ko"
 	port=$(free_port)
 	describe_machine "$port"
 	make_images_disk

@@ -54,7 +54,7 @@ func readSeed() (seed, error) {
 	if err := os.Mkdir(seedDir, 0o700); err != nil {
 		return config, err
 	}
-	if err := await(func() error { return unix.Mount("/dev/sr0", seedDir, "iso9660", unix.MS_RDONLY, "") }); err != nil {
+	if err := unix.Mount("/dev/vdb", seedDir, "iso9660", unix.MS_RDONLY, ""); err != nil {
 		return config, err
 	}
 	for _, name := range []string{"meta-data", "network-config", "user-data"} {

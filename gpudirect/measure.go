@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"strconv"
 	"time"
 
@@ -54,7 +55,10 @@ type Result struct {
 
 const (
 	messageBytes = 64 << 10
+	pilotWrites  = 200
 	testSeconds  = 4
+	// Below slowGbps the pilot itself lasts long enough to be the figure.
+	slowGbps = 0.2
 	// limitSeconds bounds each program where it runs, even if hydra dies.
 	limitSeconds = 90
 )
@@ -66,9 +70,9 @@ func Unmeasured(verdict Verdict, cause, fix string) Result {
 
 // Measure has the client write to the server's host memory with perftest.
 func Measure(ctx context.Context, server, client Endpoint) Result {
-	ctx, cancel := context.WithTimeout(ctx, (limitSeconds+30)*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 3*limitSeconds*time.Second)
 	defer cancel()
-	gbps, err := writeBandwidth(ctx, server, client)
+	gbps, err := measure(ctx, server, client)
 	if err != nil {
 		if failure, ok := errors.AsType[*perftest.Failure](err); ok {
 			return Unmeasured(Failed, err.Error(), failure.Fix)
@@ -83,7 +87,37 @@ func Measure(ctx context.Context, server, client Endpoint) Result {
 	return result
 }
 
-func writeBandwidth(ctx context.Context, server, client Endpoint) (float64, error) {
+// measure first times a fixed number of writes. A timed run counts only those
+// that complete within its middle seconds, which on a very slow link may be none.
+func measure(ctx context.Context, server, client Endpoint) (float64, error) {
+	if err := client.reach(ctx, server.Address); err != nil {
+		return 0, err
+	}
+	gbps, err := writeBandwidth(ctx, server, client, "-n", strconv.Itoa(pilotWrites))
+	if err != nil || gbps < slowGbps {
+		return gbps, err
+	}
+	return writeBandwidth(ctx, server, client, "-D", strconv.Itoa(testSeconds))
+}
+
+// reach spares the minutes that perftest takes to give up on a silent peer. It
+// objects only to ping's own "no reply", since an image may lack ping.
+func (e Endpoint) reach(ctx context.Context, peer netip.Addr) error {
+	const noReply = 1
+	_, exitCode, err := e.Run(ctx, "sh", "-c", `ping -c 1 -w 10 "$1"`, "sh", peer.String())
+	if err == nil && exitCode == noReply {
+		err = &perftest.Failure{
+			Cause: peer.String() + " cannot be reached by ping",
+			Fix:   "check that both sides are on one VLAN, that their ports are cabled together, and that no firewall is in the way",
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", e.Name, err)
+	}
+	return nil
+}
+
+func writeBandwidth(ctx context.Context, server, client Endpoint, length ...string) (float64, error) {
 	// Below the ephemeral range, and unlikely to meet another run's server.
 	port := 19000 + rand.IntN(10000)
 	// Whichever side fails first explains the run, and ends the other.
@@ -92,7 +126,7 @@ func writeBandwidth(ctx context.Context, server, client Endpoint) (float64, erro
 	defer func() { fail(nil); <-served }()
 	go func() {
 		defer close(served)
-		if _, err := server.perftest(ctx, port); err != nil {
+		if _, err := server.perftest(ctx, port, length); err != nil {
 			fail(err)
 		}
 	}()
@@ -100,7 +134,7 @@ func writeBandwidth(ctx context.Context, server, client Endpoint) (float64, erro
 	var gbps float64
 	err := server.awaitListener(ctx, port)
 	if err == nil {
-		gbps, err = client.perftest(ctx, port, server.Address.String())
+		gbps, err = client.perftest(ctx, port, length, server.Address.String())
 	}
 	if err != nil {
 		fail(err)
@@ -109,16 +143,12 @@ func writeBandwidth(ctx context.Context, server, client Endpoint) (float64, erro
 	return gbps, context.Cause(ctx)
 }
 
-func (e Endpoint) perftest(ctx context.Context, port int, peer ...string) (float64, error) {
+func (e Endpoint) perftest(ctx context.Context, port int, length []string, peer ...string) (float64, error) {
 	// MiB/s is left as the unit: in Gb/s, two decimals would round a slow link to nothing.
-	command := append([]string{
+	command := slices.Concat([]string{
 		"timeout", strconv.Itoa(limitSeconds), "ib_write_bw", "-F", "-d", e.Device, "-x", strconv.Itoa(e.GIDIndex),
-		"-p", strconv.Itoa(port), "-s", strconv.Itoa(messageBytes), "-D", strconv.Itoa(testSeconds),
-	}, peer...)
-	if !e.Hardware {
-		// A software device sends its whole queue before it reports a completion.
-		command = append(command, "-t", "8")
-	}
+		"-p", strconv.Itoa(port), "-s", strconv.Itoa(messageBytes),
+	}, length, peer)
 	output, exitCode, err := e.Run(ctx, command...)
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", e.Name, err)

@@ -12,7 +12,7 @@ const (
 	agentChannel      = "org.qemu.guest_agent.0"
 	// sparePorts allows hot-plug: q35 can use only ports that exist at boot.
 	sparePorts = 4
-	// builtInPorts are for the disk, the SCSI controller, the agent and the RNG.
+	// builtInPorts are for the disk, the seed, the agent and the RNG.
 	builtInPorts = 4
 )
 
@@ -115,8 +115,6 @@ func (s Spec) devices() (*libvirtxml.DomainDeviceList, error) {
 		Disks: s.disks(),
 		Controllers: []libvirtxml.DomainController{
 			{Type: "usb", Model: "none"},
-			// Cloud kernels may lack AHCI, so the seed is a SCSI drive.
-			{Type: "scsi", Model: "virtio-scsi"},
 			{Type: "pci", Model: "pcie-root"},
 		},
 		Serials: []libvirtxml.DomainSerial{{
@@ -174,10 +172,12 @@ func (s Spec) disks() []libvirtxml.DomainDisk {
 		Target: &libvirtxml.DomainDiskTarget{Dev: "vda", Bus: "virtio"},
 		Boot:   &libvirtxml.DomainDeviceBoot{Order: 1},
 	}, {
-		Device:   "cdrom",
+		// cloud-init looks for its seed once, early, when only the root disk's
+		// driver is sure to be loaded; it can miss a CD drive.
+		Device:   "disk",
 		Driver:   &libvirtxml.DomainDiskDriver{Name: "qemu", Type: "raw"},
 		Source:   file(s.Seed),
-		Target:   &libvirtxml.DomainDiskTarget{Dev: "sda", Bus: "scsi"},
+		Target:   &libvirtxml.DomainDiskTarget{Dev: "vdb", Bus: "virtio"},
 		ReadOnly: &libvirtxml.DomainDiskReadOnly{},
 	}}
 }

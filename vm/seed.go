@@ -38,7 +38,7 @@ type Interface struct {
 
 var interfaceName = regexp.MustCompile(`^[a-z][a-z0-9]{0,14}$`)
 
-// ISO renders the seed as the CD image that cloud-init looks for.
+// ISO renders the seed as the ISO image that cloud-init looks for.
 func (s Seed) ISO() (iso []byte, err error) {
 	files, err := s.files()
 	if err != nil {

@@ -5,9 +5,9 @@ import (
 
 	"hydra/internal/change"
 	"hydra/internal/host"
+	"hydra/internal/journal"
 	"hydra/internal/problem"
 	"hydra/internal/steps"
-	"hydra/labs/internal/record"
 	"hydra/vm"
 )
 
@@ -49,32 +49,50 @@ func Down(ctx context.Context, name string, options Options) (*Teardown, error) 
 	if err := session.Release(ctx, options.Purge); err != nil {
 		return nil, err
 	}
+	if err := releaseAttachments(ctx, session, teardown.Steps); err != nil {
+		return nil, err
+	}
 	return teardown, checkGone(ctx, conn, name)
 }
 
 func teardownOf(name string, purge bool) (*Teardown, error) {
 	teardown := &Teardown{Schema: schema, Lab: name, Steps: []Step{}, Kept: []string{}}
-	undone, err := change.Pending(record.Owner(name), purge)
+	entries, err := journal.Read(journal.Dir)
 	if err != nil {
 		return nil, err
 	}
-	for _, entry := range undone {
-		if len(entry.Owners) == 1 {
-			step := stepOf(entry.Step)
-			step.Summary, step.Before, step.After = entry.Undo, entry.After, entry.Before
-			teardown.Steps = append(teardown.Steps, step)
+	for _, entry := range change.Undoing(entries, change.LabOwner(name), purge) {
+		teardown.Steps = append(teardown.Steps, stepOf(entry.Reversed()))
+	}
+	for _, entry := range entries {
+		if !purge && entry.Kind == steps.KindDisk && entry.Done && entry.OwnedBy(change.LabOwner(name)) {
+			teardown.Kept = append(teardown.Kept, vm.PoolPath(entry.Target))
 		}
 	}
-	if purge {
-		return teardown, nil
+	return teardown, nil
+}
+
+// releaseAttachments gives back what `hydra vm attach` added to the lab's VMs,
+// which are gone by now.
+func releaseAttachments(ctx context.Context, session *change.Session, undone []Step) error {
+	entries, err := journal.Read(journal.Dir)
+	if err != nil {
+		return err
 	}
-	all, err := change.Pending(record.Owner(name), true)
-	for _, entry := range all {
-		if entry.Kind == steps.KindDisk && entry.Done {
-			teardown.Kept = append([]string{vm.PoolPath(entry.Target)}, teardown.Kept...)
+	for _, step := range undone {
+		if step.Kind != steps.KindDomain {
+			continue
+		}
+		for _, function := range change.Owners(entries, change.AttachOwner(step.Target, "")) {
+			if _, err := session.ActAs(ctx, change.AttachOwner(step.Target, function)); err != nil {
+				return err
+			}
+			if err := session.Release(ctx, false); err != nil {
+				return err
+			}
 		}
 	}
-	return teardown, err
+	return nil
 }
 
 // checkGone keeps Down from claiming success when the journal was lost.

@@ -17,6 +17,8 @@ const schema = 1
 // Lab is a checked lab file.
 type Lab struct {
 	file *labfile.Lab
+	// restored is set at boot, when the lab comes from its own saved copy.
+	restored bool
 }
 
 // Load reads a lab file, and reports all its mistakes together.
@@ -65,6 +67,8 @@ type Options struct {
 	DryRun bool
 	// Purge makes Down delete the VMs' disks too.
 	Purge bool
+	// Persist makes Up bring the lab back at every boot, until it is taken down.
+	Persist bool
 	// BootTimeout is how long Up waits for a guest's RDMA; 0 for five minutes.
 	BootTimeout time.Duration
 }

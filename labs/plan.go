@@ -60,21 +60,23 @@ func stepOf(step journal.Step) Step {
 
 // Plan places the lab on this machine, and changes nothing. Without root, what
 // it cannot read is unchecked.
-func (l *Lab) Plan(ctx context.Context) (*Plan, error) {
+func (l *Lab) Plan(ctx context.Context) (*Plan, error) { return l.preview(ctx, false) }
+
+func (l *Lab) preview(ctx context.Context, persisted bool) (*Plan, error) {
 	conn, err := vm.Connect(ctx)
 	if err == nil {
 		defer conn.Close()
 	} else if os.Geteuid() == 0 {
 		return nil, err
 	}
-	state, plan, err := l.planHere(ctx, conn)
+	state, plan, err := l.planHere(ctx, conn, persisted)
 	if err != nil {
 		return nil, err
 	}
 	return l.describe(state, plan), nil
 }
 
-func (l *Lab) planHere(ctx context.Context, conn *vm.Conn) (*host.State, *planner.Plan, error) {
+func (l *Lab) planHere(ctx context.Context, conn *vm.Conn, persisted bool) (*host.State, *planner.Plan, error) {
 	state, err := host.ObserveWith(ctx, conn)
 	if err != nil {
 		return nil, nil, err
@@ -91,6 +93,9 @@ func (l *Lab) planHere(ctx context.Context, conn *vm.Conn) (*host.State, *planne
 	files, _ := os.ReadDir(vm.PoolPath(planner.PoolName(l.Name())))
 	input.PoolDirInUse = len(files) > 0
 	plan, err := planner.Make(input)
+	if err == nil {
+		err = l.planPersistence(ctx, plan, persisted)
+	}
 	return state, plan, err
 }
 
@@ -103,7 +108,7 @@ func (l *Lab) findImages(state *host.State) (map[string]*image.Image, error) {
 	var errs []error
 	for _, machine := range l.file.VMs {
 		if _, seen := images[machine.Image]; !seen {
-			found, err := image.Find(machine.Image, l.file.Dir, qemu)
+			found, err := image.Find(machine.Image, l.file.Dir, l.file.Home, qemu)
 			images[machine.Image], errs = found, append(errs, err)
 		}
 	}

@@ -5,9 +5,9 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
+	"hydra/internal/change"
 	"hydra/internal/host"
 	"hydra/internal/journal"
 	"hydra/internal/problem"
@@ -142,7 +142,7 @@ func (l *Lab) Status(ctx context.Context) (*Report, error) {
 	status := found.statusOf(l.Name())
 	status.Drift = []string{}
 	if status.State != stateDown {
-		_, plan, err := l.planHere(ctx, found.conn)
+		_, plan, err := l.planHere(ctx, found.conn, false)
 		if err != nil {
 			status.Drift = append(status.Drift, problem.Cause(err))
 		} else {
@@ -172,11 +172,9 @@ func (i *inspection) report(name string) (*Report, error) {
 	for _, g := range i.guests {
 		names[g.Lab] = true
 	}
-	for _, entry := range entries {
-		for _, owner := range entry.Owners {
-			if lab, ok := strings.CutPrefix(owner, record.Owner("")); ok && (name == "" || lab == name) {
-				names[lab] = true
-			}
+	for _, lab := range change.Owners(entries, change.LabOwner("")) {
+		if name == "" || lab == name {
+			names[lab] = true
 		}
 	}
 	if name != "" && !names[name] {

@@ -23,9 +23,16 @@ import (
 const defaultBootTimeout = 5 * time.Minute
 
 func (o Options) begin(ctx context.Context, conn *vm.Conn, lab string) (*change.Session, error) {
-	return change.Begin(ctx, conn, record.Owner(lab), func(vm, message string, finished bool) {
+	session, err := change.Begin(ctx, conn, change.Options{Report: func(vm, message string, finished bool) {
 		o.report(Event{VM: vm, Message: message, Finished: finished})
-	})
+	}})
+	if err != nil {
+		return nil, err
+	}
+	if _, err := session.ActAs(ctx, change.LabOwner(lab)); err != nil {
+		return nil, errors.Join(err, session.Close())
+	}
+	return session, nil
 }
 
 // Up makes the host match the lab, and returns the plan that it carried out once
@@ -33,7 +40,7 @@ func (o Options) begin(ctx context.Context, conn *vm.Conn, lab string) (*change.
 // this run's changes are undone.
 func (l *Lab) Up(ctx context.Context, options Options) (*Plan, error) {
 	if options.DryRun {
-		return l.Plan(ctx)
+		return l.preview(ctx, options.Persist)
 	}
 	if err := host.RequireRoot("bring a lab up"); err != nil {
 		return nil, err
@@ -49,7 +56,7 @@ func (l *Lab) Up(ctx context.Context, options Options) (*Plan, error) {
 	}
 	defer session.Close()
 
-	state, plan, err := l.planHere(ctx, conn)
+	state, plan, err := l.planHere(ctx, conn, options.Persist)
 	if err != nil {
 		return nil, err
 	}

@@ -35,11 +35,11 @@ type verification struct {
 }
 
 // up brings a lab up, and purges it when the test ends.
-func up(t *testing.T, r *rig.Rig, file string) plan {
+func up(t *testing.T, r *rig.Rig, file string, flags ...string) plan {
 	t.Helper()
 	t.Cleanup(func() { r.Run(t, "hydra down --purge "+file) })
 	var made plan
-	r.JSON(t, "hydra up --timeout 10m -o json "+file, &made)
+	r.JSON(t, "hydra up --timeout 10m -o json "+strings.Join(append(flags, file), " "), &made)
 	return made
 }
 

@@ -26,7 +26,7 @@ var (
 
 // standard returns the rig that tests share, and holds the test to leaving it
 // as it found it. Booting guests is what takes time, so check much per boot.
-func standard(t *testing.T) *rig.Rig {
+func standard(t testing.TB) *rig.Rig {
 	t.Helper()
 	r, err := bootStandard()
 	if err != nil {

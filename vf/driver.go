@@ -49,9 +49,8 @@ func rebind(ctx context.Context, address, driver string) error {
 		return err
 	}
 	if _, err := os.Stat("/sys/bus/pci/drivers/" + driver); err != nil {
-		if output, err := exec.CommandContext(ctx, "modprobe", "--", driver).CombinedOutput(); err != nil {
-			return problem.New(fmt.Sprintf("cannot load the driver %s: %v: %s", driver, err, strings.TrimSpace(string(output))),
-				"install the modules of the running kernel")
+		if err := loadModule(ctx, driver); err != nil {
+			return problem.New(fmt.Sprintf("cannot load the driver %s: %v", driver, err), "install the modules of the running kernel")
 		}
 	}
 	// The override comes first, so that no other driver slips in after the unbind.
@@ -71,6 +70,27 @@ func rebind(ctx context.Context, address, driver string) error {
 		return problem.New(fmt.Sprintf("%s did not bind to %s", driver, address), "see its reason in `dmesg`")
 	}
 	return nil
+}
+
+// Rebind makes a function's host driver start afresh, and so read a new
+// identity. It leaves a function that is unbound or on VFIO alone.
+func Rebind(ctx context.Context, address string) error {
+	have, err := ReadBinding(address)
+	if err != nil || have.Driver == "" || IsVFIO(have.Driver) {
+		return err
+	}
+	return errors.Join(rebind(ctx, address, have.Driver), writeAttribute(devicePath(address, "driver_override"), have.Override))
+}
+
+func loadModule(ctx context.Context, name string) error {
+	if _, err := os.Stat("/sys/module/" + name); err == nil {
+		return nil
+	}
+	output, err := exec.CommandContext(ctx, "modprobe", "--", name).CombinedOutput()
+	if err != nil && len(output) > 0 {
+		return errors.New(strings.TrimSpace(string(output)))
+	}
+	return err
 }
 
 // Probe offers a function to the loaded drivers. It succeeds even if none binds.

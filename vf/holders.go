@@ -28,6 +28,11 @@ func Holders(addresses ...string) (map[string][]Process, error) {
 			functions[node] = append(functions[node], address)
 		}
 	}
+	return holdersOf(functions)
+}
+
+// holdersOf takes the devices behind each file in /dev.
+func holdersOf(functions map[string][]string) (map[string][]Process, error) {
 	holders := map[string][]Process{}
 	if len(functions) == 0 {
 		return holders, nil

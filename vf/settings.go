@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"hydra/internal/problem"
@@ -48,7 +47,9 @@ func ReadSettings(pf string) (map[int]Settings, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the VFs of %s: %w", pf, err)
 	}
-	return parseVFs(message), nil
+	all := parseVFs(message)
+	addOFED(pf, all)
+	return all, nil
 }
 
 // Configure changes those settings of a PF's VFs, by index, that differ from
@@ -70,7 +71,7 @@ func Configure(pf string, wanted map[int]Settings) error {
 		if !ok {
 			return fmt.Errorf("%s reports no VF %d: %w", name, index, fs.ErrNotExist)
 		}
-		for _, change := range changes(link, index, have, wanted[index]) {
+		for _, change := range changes(pf, link, index, have, wanted[index]) {
 			if !change.needed {
 				continue
 			}
@@ -89,7 +90,7 @@ type change struct {
 }
 
 // changes puts the MAC first: some cards refuse spoof checking on a zero MAC.
-func changes(link netlink.Link, index int, have, want Settings) []change {
+func changes(pf string, link netlink.Link, index int, have, want Settings) []change {
 	withAddress := func(text *string, send func(netlink.Link, int, net.HardwareAddr) error) func() error {
 		return func() error {
 			address, err := net.ParseMAC(*text)
@@ -99,10 +100,14 @@ func changes(link netlink.Link, index int, have, want Settings) []change {
 			return send(link, index, address)
 		}
 	}
+	guid := func(file string, text *string, send func(netlink.Link, int, net.HardwareAddr) error) func() error {
+		return orOFED(pf, index, file, func() string { return *text }, withAddress(text, send))
+	}
+	state := slices.Index(linkStates, first(want.LinkState))
 	return []change{
 		{"MAC", differs(have.MAC, want.MAC), withAddress(want.MAC, netlink.LinkSetVfHardwareAddr)},
-		{"node GUID", differs(have.NodeGUID, want.NodeGUID), withAddress(want.NodeGUID, netlink.LinkSetVfNodeGUID)},
-		{"port GUID", differs(have.PortGUID, want.PortGUID), withAddress(want.PortGUID, netlink.LinkSetVfPortGUID)},
+		{"node GUID", differs(have.NodeGUID, want.NodeGUID), guid("node", want.NodeGUID, netlink.LinkSetVfNodeGUID)},
+		{"port GUID", differs(have.PortGUID, want.PortGUID), guid("port", want.PortGUID, netlink.LinkSetVfPortGUID)},
 		{"VLAN", differs(have.VLAN, want.VLAN) || differs(have.QoS, want.QoS) || differs(have.VLANProtocol, want.VLANProtocol), func() error {
 			vlan, qos := first(want.VLAN, have.VLAN), first(want.QoS, have.QoS)
 			if first(want.VLANProtocol, have.VLANProtocol) == vlanProtocols[unix.ETH_P_8021AD] {
@@ -112,13 +117,12 @@ func changes(link netlink.Link, index int, have, want Settings) []change {
 		}},
 		{"spoof check", differs(have.SpoofCheck, want.SpoofCheck), func() error { return netlink.LinkSetVfSpoofchk(link, index, *want.SpoofCheck) }},
 		{"trust", differs(have.Trust, want.Trust), func() error { return netlink.LinkSetVfTrust(link, index, *want.Trust) }},
-		{"link state", differs(have.LinkState, want.LinkState), func() error {
-			state := slices.Index(linkStates, *want.LinkState)
-			if state < nl.IFLA_VF_LINK_STATE_AUTO {
+		{"link state", differs(have.LinkState, want.LinkState), orOFED(pf, index, "policy", func() string { return ofedPolicies[state] }, func() error {
+			if state < 0 {
 				return fmt.Errorf("%q is not a link state", *want.LinkState)
 			}
 			return netlink.LinkSetVfState(link, index, uint32(state))
-		}},
+		})},
 		{"rate", differs(have.MinRate, want.MinRate) || differs(have.MaxRate, want.MaxRate), func() error {
 			return netlink.LinkSetVfRate(link, index, first(want.MinRate, have.MinRate), first(want.MaxRate, have.MaxRate))
 		}},

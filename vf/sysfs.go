@@ -1,5 +1,5 @@
-// Package vf creates SR-IOV virtual functions, gives them an identity and binds
-// PCI functions to drivers, on the machine it runs on.
+// Package vf creates SR-IOV virtual functions, gives them an identity, binds
+// PCI functions to drivers and makes SoftRoCE devices, on the machine it runs on.
 //
 // It refuses whatever would block in the kernel for good, such as removing a VF
 // that a guest holds. Whether a change is wise, and how to undo it, is the

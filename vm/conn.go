@@ -58,6 +58,15 @@ func Connect(ctx context.Context) (*Conn, error) {
 	return conn, nil
 }
 
+// Available says whether there is a libvirt for Connect to try.
+func Available() bool {
+	sockets, err := socketsFor(os.Getenv("LIBVIRT_DEFAULT_URI"))
+	return err != nil || slices.ContainsFunc(sockets, func(path string) bool {
+		_, err := os.Stat(path)
+		return !errors.Is(err, os.ErrNotExist)
+	})
+}
+
 // Close ends the connection. Calls that are under way fail.
 func (c *Conn) Close() error {
 	// Saying goodbye keeps an end-of-file error out of the daemon's log.

@@ -36,10 +36,15 @@ type Domain struct {
 	Active bool   `json:"active"`
 	// State is as virsh prints it: running, paused, shut off and so on.
 	State string `json:"state"`
+	// Transient domains have no stored definition.
+	Transient bool `json:"transient,omitempty"`
 	// Label is nil unless hydra made the domain.
 	Label     *Label     `json:"label,omitempty"`
 	Functions []Function `json:"functions,omitempty"`
 	MACs      []string   `json:"macs,omitempty"`
+	// FreePorts is how many devices can be hot-plugged; nil if there is no such
+	// limit, as on a stopped guest.
+	FreePorts *int `json:"free_ports,omitempty"`
 }
 
 // Function is a host PCI function that a domain has now, at its next start, or both.
@@ -154,15 +159,27 @@ func (c *Conn) describe(handle libvirt.Domain) (Domain, error) {
 	if handle.UUID == ownDomain(handle.Name).UUID {
 		domain.Label = parseLabel(stored.Metadata)
 	}
-	domain.add(stored, func(f *Function) { f.Persistent = true })
-	if domain.Active {
-		live, err := c.definition(handle, 0)
-		if err != nil {
-			return Domain{}, err
-		}
-		domain.add(live, func(f *Function) { f.Live = true })
+	persistent, err := c.rpc.DomainIsPersistent(handle)
+	if err != nil {
+		return Domain{}, err
 	}
-	return domain, nil
+	if domain.Transient = persistent == 0; !domain.Transient {
+		domain.add(stored, func(f *Function) { f.Persistent = true })
+	}
+	if !domain.Active {
+		return domain, nil
+	}
+	text, err := c.rpc.DomainGetXMLDesc(handle, 0)
+	if err != nil {
+		return Domain{}, err
+	}
+	live, err := parseDefinition(text)
+	if err != nil {
+		return Domain{}, err
+	}
+	domain.add(live, func(f *Function) { f.Live = true })
+	domain.FreePorts, err = freePorts(text)
+	return domain, err
 }
 
 func (c *Conn) definition(handle libvirt.Domain, flags libvirt.DomainXMLFlags) (*libvirtxml.Domain, error) {
@@ -170,6 +187,10 @@ func (c *Conn) definition(handle libvirt.Domain, flags libvirt.DomainXMLFlags) (
 	if err != nil {
 		return nil, err
 	}
+	return parseDefinition(text)
+}
+
+func parseDefinition(text string) (*libvirtxml.Domain, error) {
 	definition := &libvirtxml.Domain{}
 	if err := definition.Unmarshal(text); err != nil {
 		return nil, err
@@ -196,6 +217,7 @@ func (d *Domain) add(definition *libvirtxml.Domain, mark func(*Function)) {
 // assigned is a host function in a definition, with the element that holds it.
 type assigned struct {
 	address string
+	alias   *libvirtxml.DomainAlias
 	element interface{ Marshal() (string, error) }
 }
 
@@ -204,7 +226,7 @@ func passedThrough(definition *libvirtxml.Domain) []assigned {
 	var found []assigned
 	for _, device := range definition.Devices.Hostdevs {
 		if pci := device.SubsysPCI; pci != nil && pci.Source != nil && pci.Source.Address != nil {
-			found = append(found, assigned{formatAddress(pci.Source.Address), &device})
+			found = append(found, assigned{formatAddress(pci.Source.Address), device.Alias, &device})
 		}
 	}
 	for _, nic := range definition.Devices.Interfaces {
@@ -212,7 +234,7 @@ func passedThrough(definition *libvirtxml.Domain) []assigned {
 			continue
 		}
 		if pci := nic.Source.Hostdev.PCI; pci != nil && pci.Address != nil {
-			found = append(found, assigned{formatAddress(pci.Address), &nic})
+			found = append(found, assigned{formatAddress(pci.Address), nic.Alias, &nic})
 		}
 	}
 	return found

@@ -153,3 +153,22 @@ gid|0|fe80:0000:0000:0000:0200:0000:0000:0007|IB/RoCE v1|
 		}
 	}
 }
+
+func TestFreePorts(t *testing.T) {
+	const q35 = `<domain><devices>
+		<controller type='pci' index='0' model='pcie-root'/>
+		<controller type='pci' index='1' model='pcie-root-port'/>
+		<controller type='pci' index='2' model='pcie-root-port'/>
+		<controller type='pci' index='3' model='pcie-switch-upstream-port'><address type='pci' bus='0x02'/></controller>
+		<controller type='pci' index='4' model='pcie-switch-downstream-port'><address type='pci' bus='0x03'/></controller>
+		<controller type='pci' index='5' model='pcie-root-port'><target hotplug='off'/></controller>
+		<disk><address type='drive' bus='4'/></disk>
+		<hostdev><source><address bus='0x04'/></source><address type='pci' bus='0x01'/></hostdev>
+	</devices></domain>`
+	if free, err := freePorts(q35); err != nil || free == nil || *free != 1 {
+		t.Errorf("got %v, %v", free, err)
+	}
+	if free, err := freePorts(`<domain><devices><controller type='pci' index='0' model='pci-root'/></devices></domain>`); free != nil || err != nil {
+		t.Errorf("a plain PCI bus needs no ports; got %v, %v", free, err)
+	}
+}

@@ -46,7 +46,7 @@ func newDownCommand() *cobra.Command {
 func writeTeardown(w io.Writer, teardown *labs.Teardown, dryRun bool) {
 	switch {
 	case dryRun:
-		writeSteps(w, teardown.Steps)
+		writeSummaries(w, summariesOf(teardown.Steps))
 	case len(teardown.Steps) == 0:
 		fmt.Fprintf(w, "No lab named %s is up; nothing changed.\n", teardown.Lab)
 	default:

@@ -34,8 +34,12 @@ func isFile(path string) bool {
 func withProgress[T any](cmd *cobra.Command, options labs.Options, operation func(labs.Options) (T, error)) (T, error) {
 	display := progress.New(cmd.ErrOrStderr())
 	defer display.Close()
-	options.Progress = func(event labs.Event) { display.Report(event.VM, event.Message, event.Finished) }
+	options.Progress = progressTo(display)
 	return operation(options)
+}
+
+func progressTo(display *progress.Display) func(labs.Event) {
+	return func(event labs.Event) { display.Report(event.VM, event.Message, event.Finished) }
 }
 
 func dryRunFlag(cmd *cobra.Command, target *bool) {
@@ -68,21 +72,16 @@ func writePlacement(w io.Writer, plan *labs.Plan) {
 		rows = append(rows, append([]string{placement.VM}, placementCells(placement)...))
 	}
 	writeTable(w, append([]string{"VM"}, placementHeader...), rows)
-	for _, note := range plan.Notes {
-		fmt.Fprintln(w, "note:", note)
-	}
+	writeNotes(w, plan.Notes)
 	if len(plan.Unchecked) > 0 {
 		fmt.Fprintln(w, "unchecked:", strings.Join(plan.Unchecked, ", "))
 	}
 }
 
-func writeSteps(w io.Writer, steps []labs.Step) {
-	if len(steps) == 0 {
-		fmt.Fprintln(w, "Nothing to change.")
-		return
-	}
-	fmt.Fprintf(w, "%s:\n", count(len(steps), "step"))
+func summariesOf(steps []labs.Step) []string {
+	var summaries []string
 	for _, step := range steps {
-		fmt.Fprintln(w, "  "+step.Summary)
+		summaries = append(summaries, step.Summary)
 	}
+	return summaries
 }

@@ -43,6 +43,6 @@ func writePlan(w io.Writer, format string, plan *labs.Plan) error {
 	}
 	writePlacement(w, plan)
 	fmt.Fprintln(w)
-	writeSteps(w, plan.Steps)
+	writeSummaries(w, summariesOf(plan.Steps))
 	return nil
 }

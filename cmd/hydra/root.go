@@ -21,6 +21,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(newTopoCommand(), newSnapshotCommand())
 	root.AddCommand(newPlanCommand(), newUpCommand(), newStatusCommand(), newVerifyCommand(), newDownCommand())
+	root.AddCommand(newVFCommand(), newVMCommand(), newSoftRoCECommand(), newRestoreCommand())
 	root.SetFlagErrorFunc(withHelpHint)
 	markUsageErrors(root)
 	return root
@@ -66,7 +67,7 @@ type choice struct {
 }
 
 func (c *choice) String() string { return c.value }
-func (c *choice) Type() string   { return "format" }
+func (c *choice) Type() string   { return "WORD" }
 
 func (c *choice) Set(value string) error {
 	value = strings.ToLower(value)

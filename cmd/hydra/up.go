@@ -22,6 +22,7 @@ func newUpCommand() *cobra.Command {
 	var options labs.Options
 	output := outputFlag(cmd, "text", "json")
 	dryRunFlag(cmd, &options.DryRun)
+	persistFlag(cmd, &options.Persist)
 	cmd.Flags().DurationVar(&options.BootTimeout, "timeout", 5*time.Minute, "how long to wait for the guests")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if options.BootTimeout <= 0 {

@@ -3,15 +3,21 @@
 package change
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"hydra/internal/journal"
 	"hydra/internal/steps"
 	"hydra/vm"
 )
+
+// DefaultPatience is how long a guest may take to let go of a device.
+const DefaultPatience = 30 * time.Second
 
 const (
 	shutdownGrace = 2 * time.Minute
@@ -29,21 +35,24 @@ type Session struct {
 	report Report
 }
 
-// Begin takes the lock, and takes back what a killed run of the same owner left
-// half done. The connection may be nil on a host without libvirt.
-func Begin(ctx context.Context, conn *vm.Conn, owner string, report Report) (*Session, error) {
-	opened, err := journal.Open(ctx, journal.Dir, func(holder string) { report("", "waiting for "+holder, true) })
+// Begin takes the lock. The connection may be nil on a host without libvirt.
+func Begin(ctx context.Context, conn *vm.Conn, options Options) (*Session, error) {
+	say := func(message string) { options.Report("", message, true) }
+	opened, err := journal.Open(ctx, journal.Dir, func(holder string) { say("waiting for " + holder) })
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{report: report}
-	s.host = &steps.Host{Libvirt: conn, Grace: rollbackGrace, Warn: func(message string) { report("", message, true) }}
-	s.run = &journal.Run{Journal: opened, Catalog: s.host.Catalog(), Owner: owner, Report: s.reportStep}
-	if err := s.run.Recover(ctx); err != nil {
-		opened.Close()
-		return nil, err
-	}
+	s := &Session{report: options.Report}
+	s.host = &steps.Host{Libvirt: conn, Grace: rollbackGrace, Patience: cmp.Or(options.Patience, DefaultPatience), Warn: say}
+	s.run = &journal.Run{Journal: opened, Catalog: s.host.Catalog(), Report: s.reportStep}
 	return s, nil
+}
+
+// ActAs sets whose changes follow, and takes back what a killed run of that
+// owner left half done. It reports whether there was any such thing.
+func (s *Session) ActAs(ctx context.Context, owner string) (recovered bool, err error) {
+	s.run.Owner = owner
+	return s.run.Recover(ctx)
 }
 
 // Close releases the lock.
@@ -100,8 +109,23 @@ func (s *Session) Release(ctx context.Context, purge bool) error {
 	return err
 }
 
-// Pending returns what Release would undo, newest first, without locking.
-func Pending(owner string, purge bool) ([]*journal.Entry, error) {
-	entries, err := journal.Read(journal.Dir)
-	return journal.Owned(entries, new(steps.Host).Catalog(), owner, purge), err
+// Undoing returns the entries that releasing owner would undo, newest first.
+// Those that others rely on too are not among them.
+func Undoing(entries []*journal.Entry, owner string, purge bool) []*journal.Entry {
+	owned := journal.Owned(entries, new(steps.Host).Catalog(), owner, purge)
+	return slices.DeleteFunc(owned, func(entry *journal.Entry) bool { return len(entry.Owners) > 1 })
+}
+
+// Owners returns the owners in a journal whose names start with prefix, less the prefix.
+func Owners(entries []*journal.Entry, prefix string) []string {
+	var found []string
+	for _, entry := range entries {
+		for _, owner := range entry.Owners {
+			if rest, ok := strings.CutPrefix(owner, prefix); ok {
+				found = append(found, rest)
+			}
+		}
+	}
+	slices.Sort(found)
+	return slices.Compact(found)
 }

@@ -15,6 +15,17 @@ import (
 	"hydra/vm"
 )
 
+// NoSRIOV is the error for a NIC that cannot have VFs.
+func NoSRIOV(state *host.State, nic *topology.Device) error {
+	return problem.New(state.ShortName(nic)+" has no SR-IOV",
+		"turn it on in the BIOS and in the card's firmware (on an NVIDIA card, with `hydra vf firmware`), and reboot")
+}
+
+// NoInterface is the error for a NIC that the host's networking does not have.
+func NoInterface(nic *topology.Device) error {
+	return problem.New(nic.Address+" has no network interface on this host", "take it back from its VM, or bind it to its network driver")
+}
+
 // Lifeline refuses to disturb a NIC that the host is reached through.
 func Lifeline(state *host.State, nic *topology.Device) error {
 	for _, link := range state.Network.Of(nic.Address) {
@@ -101,6 +112,8 @@ func Use(link *host.Interface) string {
 		return link.Name + " has the address " + link.Addresses[0]
 	case len(link.Uppers) > 0:
 		return link.Uppers[0] + " stands on " + link.Name
+	case len(link.SoftRDMA) > 0:
+		return link.SoftRDMA[0].Name + " stands on " + link.Name
 	}
 	return ""
 }
@@ -131,6 +144,17 @@ func VFsRemovable(state *host.State, pf *topology.Device) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// Unowned refuses a function that another owner has bound for a guest, even if
+// that guest's domain is gone. A VF is given as its step target.
+func Unowned(state *host.State, function string, isOurs func(owner string) bool) error {
+	for _, entry := range state.Journal {
+		if entry.Kind == "driver" && entry.Target == function && !slices.ContainsFunc(entry.Owners, isOurs) {
+			return problem.New(fmt.Sprintf("%s is held for %s", function, entry.Owners[0]), "release it with `hydra down` or `hydra vm detach`")
+		}
+	}
+	return nil
 }
 
 // IOMMU refuses passthrough on a host that is known to have no IOMMU.

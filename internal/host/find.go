@@ -13,7 +13,7 @@ import (
 // device, or a PCI address with or without its domain. It returns nil for none.
 func (s *State) Find(name string) *topology.Device {
 	name = strings.TrimSpace(name)
-	address := fullAddress(name)
+	address := FullAddress(name)
 	for _, device := range s.Topology.Devices {
 		isRDMA := func(rdma *topology.RDMADevice) bool { return rdma.Name == name }
 		if device.Address == address || slices.Contains(device.Netdevs, name) || slices.ContainsFunc(device.RDMA, isRDMA) {
@@ -23,8 +23,9 @@ func (s *State) Find(name string) *topology.Device {
 	return nil
 }
 
-// fullAddress also takes libvirt's pci_0000_3b_00_0 and NVML's eight-digit domain.
-func fullAddress(text string) string {
+// FullAddress returns a PCI address as sysfs writes it, or "". It also takes
+// libvirt's pci_0000_3b_00_0 and NVML's eight-digit domain.
+func FullAddress(text string) string {
 	text = strings.ToLower(text)
 	if rest, ok := strings.CutPrefix(text, "pci_"); ok {
 		text = strings.Replace(strings.Replace(rest, "_", ":", 2), "_", ".", 1)

@@ -41,6 +41,10 @@ type Interface struct {
 	Addresses []string `json:"addresses,omitempty"`
 	// Uppers are the bonds, bridges, VLANs and the like that stand on it.
 	Uppers []string `json:"uppers,omitempty"`
+	// SoftRDMA has the software RDMA devices that stand on it.
+	SoftRDMA []vf.SoftDevice `json:"soft_rdma,omitempty"`
+	// PermanentMAC is the card's own, whatever a bond or a person has set.
+	PermanentMAC string `json:"permanent_mac,omitempty"`
 	// Lifeline says how the host depends on it, such as "the default route".
 	Lifeline string `json:"lifeline,omitempty"`
 }
@@ -50,6 +54,8 @@ type Port struct {
 	Interface string `json:"interface"`
 	// VFs is nil if the driver did not report them.
 	VFs map[int]vf.Settings `json:"vfs,omitempty"`
+	// Switchdev says that the card's switch is run through representors.
+	Switchdev bool `json:"switchdev,omitempty"`
 	// VFOffset and VFStride give the addresses of VFs that do not exist yet.
 	VFOffset int `json:"vf_offset,omitempty"`
 	VFStride int `json:"vf_stride,omitempty"`
@@ -111,11 +117,18 @@ func observeNetwork(hardware *topology.Host) (*Network, error) {
 		port := &Port{Interface: byIndex[index].Name}
 		if nic.SRIOV != nil {
 			port.VFs, _ = vf.ReadSettings(nic.Address)
+			port.Switchdev = isSwitchdev(nic.Address)
 			port.VFOffset, port.VFStride = pciNumber(nic.Address, "sriov_offset"), pciNumber(nic.Address, "sriov_stride")
 		}
 		network.Ports[nic.Address] = port
 	}
 	return network, nil
+}
+
+// isSwitchdev is false for the many drivers that have no devlink.
+func isSwitchdev(pf string) bool {
+	device, err := netlink.DevLinkGetDeviceByName("pci", pf)
+	return err == nil && device.Attrs.Eswitch.Mode == "switchdev"
 }
 
 func pciNumber(address, attribute string) int {
@@ -137,9 +150,14 @@ func ObserveInterfaces() (*Network, map[int]*Interface, error) {
 		byIndex[attrs.Index] = &Interface{
 			Name: attrs.Name, Function: functionOf(attrs.Name), Kind: link.Type(), MAC: attrs.HardwareAddr.String(), MTU: attrs.MTU,
 			Up: attrs.Flags&net.FlagUp != 0, Carrier: attrs.RawFlags&unix.IFF_LOWER_UP != 0, InfiniBand: attrs.EncapType == "infiniband",
-			Uppers: uppersOf(attrs.Name),
+			Uppers: uppersOf(attrs.Name), PermanentMAC: attrs.PermHWAddr.String(),
 		}
 		network.Interfaces = append(network.Interfaces, byIndex[attrs.Index])
+	}
+	for _, device := range vf.SoftDevices() {
+		if link := network.Interface(device.Netdev); link != nil {
+			link.SoftRDMA = append(link.SoftRDMA, device)
+		}
 	}
 	addresses, err := consistently(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 	if err != nil {

@@ -130,6 +130,11 @@ func holders(hardware *topology.Host) (map[string][]vf.Process, error) {
 	return vf.Holders(addresses...)
 }
 
+// HasEntry says whether hydra has a change to that target on record.
+func (f *Facts) HasEntry(target string) bool {
+	return slices.ContainsFunc(f.Journal, func(entry *journal.Entry) bool { return entry.Target == target })
+}
+
 // Complete refuses a state in which something that guards rely on is unknown.
 // Only a host without libvirt may lack it.
 func (s *State) Complete() error {

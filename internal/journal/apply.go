@@ -122,22 +122,22 @@ func (r *Run) Join(keys []Key) error {
 // Commit ends a run that succeeded. A step that repaired an earlier one is
 // folded into it, so that undoing returns to the very first value.
 func (r *Run) Commit() error {
-	if len(r.made) == 0 {
+	firstOf := func(entry *Entry) *Entry {
+		return r.Journal.entries[slices.IndexFunc(r.Journal.entries, func(e *Entry) bool { return e.Key == entry.Key && e.OwnedBy(r.Owner) })]
+	}
+	repairs := slices.DeleteFunc(r.made, func(entry *Entry) bool { return firstOf(entry) == entry })
+	r.made, r.joined = nil, nil
+	if len(repairs) == 0 {
 		return nil
 	}
 	return r.Journal.update(func() {
-		for _, entry := range r.made {
-			at := slices.IndexFunc(r.Journal.entries, func(e *Entry) bool { return e.Key == entry.Key && e.OwnedBy(r.Owner) })
-			if at < 0 || r.Journal.entries[at] == entry {
-				continue
-			}
-			first := r.Journal.entries[at]
+		for _, entry := range repairs {
+			first := firstOf(entry)
 			maps.Copy(entry.Before, first.Before)
 			maps.Copy(first.After, entry.After)
 			first.Before, first.Memo = entry.Before, entry.Memo
 			r.Journal.remove(entry)
 		}
-		r.made, r.joined = nil, nil
 	})
 }
 

@@ -243,7 +243,7 @@ func TestAnyInterruptedHistoryCanBeUndone(t *testing.T) {
 		w.beforeWrite, w.afterWrite = sometimes, sometimes
 		for range 3 {
 			_ = w.as("lab", func(r *Run) error {
-				if err := r.Recover(t.Context()); err != nil {
+				if _, err := r.Recover(t.Context()); err != nil {
 					return err
 				}
 				if random.IntN(3) == 0 {

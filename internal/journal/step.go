@@ -36,6 +36,12 @@ type Step struct {
 	Payload any `json:"-"`
 }
 
+// Reversed is the step that undoes s.
+func (s Step) Reversed() Step {
+	s.Summary, s.Undo, s.Before, s.After = s.Undo, s.Summary, s.After, s.Before
+	return s
+}
+
 // Value is a flat JSON object of strings, numbers and booleans.
 type Value map[string]any
 

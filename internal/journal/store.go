@@ -153,7 +153,12 @@ func (j *Journal) update(change func()) error {
 	if err := renameio.WriteFile(filepath.Join(j.dir, fileName), append(text, '\n'), 0o600, renameio.WithTempDir(j.dir)); err != nil {
 		return fmt.Errorf("write the journal: %w", err)
 	}
-	dir, err := os.Open(j.dir)
+	return SyncDir(j.dir)
+}
+
+// SyncDir makes a rename or removal in a folder survive a power cut.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}

@@ -41,8 +41,19 @@ func (r *Run) Rollback(ctx context.Context) error {
 
 // Recover undoes the owner's steps that an earlier run left half made or half
 // undone, so that planning sees a host in a known state.
-func (r *Run) Recover(ctx context.Context) error {
-	return r.undoAll(ctx, newestFirst(r.Journal.entries, func(e *Entry) bool { return e.OwnedBy(r.Owner) && !e.Done }))
+// It reports whether there were any.
+func (r *Run) Recover(ctx context.Context) (bool, error) {
+	unfinished := newestFirst(r.Journal.entries, func(e *Entry) bool { return e.OwnedBy(r.Owner) && !e.Done })
+	return len(unfinished) > 0, r.undoAll(ctx, unfinished)
+}
+
+// Forget drops the owner's entries of these kinds, and leaves their changes.
+func (r *Run) Forget(kinds []string) error {
+	final := func(e *Entry) bool { return e.OwnedBy(r.Owner) && slices.Contains(kinds, e.Kind) }
+	if !slices.ContainsFunc(r.Journal.entries, final) {
+		return nil
+	}
+	return r.Journal.update(func() { r.Journal.entries = slices.DeleteFunc(r.Journal.entries, final) })
 }
 
 // undoAll stops at a failure, since older steps may be what the failed one

@@ -31,6 +31,28 @@ func positive(number *int) bool { return number != nil && *number > 0 }
 
 func isQinQ(s vf.Settings) bool { return s.VLANProtocol != nil && *s.VLANProtocol == "802.1ad" }
 
+// Overlay merges settings; later ones win where they have a value.
+func Overlay(layers ...vf.Settings) vf.Settings {
+	var merged vf.Settings
+	for _, layer := range layers {
+		_ = journal.ValueOf(layer).Decode(&merged) // it was encoded from the same type
+	}
+	return merged
+}
+
+// Applied returns a VF's settings once want is set. Removing a VLAN removes the
+// priority and protocol of its tag too.
+func Applied(have, want vf.Settings) vf.Settings {
+	var untagged vf.Settings
+	if want.VLAN != nil && *want.VLAN == 0 && positive(have.QoS) {
+		untagged.QoS = new(0)
+	}
+	if want.VLAN != nil && *want.VLAN == 0 && isQinQ(have) {
+		untagged.VLANProtocol = new("802.1q")
+	}
+	return Overlay(have, untagged, want)
+}
+
 // Consistent refuses settings that contradict each other.
 func Consistent(s vf.Settings) error {
 	switch {
@@ -59,7 +81,17 @@ func IsInfiniBand(state *host.State, pf *topology.Device) bool {
 	return pf.Class>>8 == classInfiniBand
 }
 
-const classInfiniBand = 0x0207
+// HasRDMA says whether a NIC has RDMA in hardware. A capture that lists no RDMA
+// devices is taken to have it on NVIDIA's cards.
+func HasRDMA(state *host.State, nic *topology.Device) bool {
+	return IsInfiniBand(state, nic) || slices.ContainsFunc(nic.RDMA, func(d *topology.RDMADevice) bool { return !d.Software }) ||
+		(state.Topology.Unknown[topology.FactInterfaces] != "" && nic.VendorID == vendorMellanox)
+}
+
+const (
+	classInfiniBand = 0x0207
+	vendorMellanox  = 0x15b3
+)
 
 // Supported explains a setting that a PF is known to lack. What only the driver
 // knows is found when it is applied.
@@ -74,7 +106,12 @@ func Supported(state *host.State, pf *topology.Device, name string, s vf.Setting
 		}
 		return nil
 	}
+	port, _ := state.Network.Port(pf.Address)
+	legacyOnly := positive(s.VLAN) || s.SpoofCheck != nil || s.Trust != nil || s.LinkState != nil
 	switch {
+	case port != nil && port.Switchdev && pf.Driver == "mlx5_core" && legacyOnly:
+		return refuse("is in switchdev mode, where a VF has no VLAN, spoof check, trust or link state of its own",
+			"set those on its representor with tc or Open vSwitch, or run `devlink dev eswitch set pci/"+pf.Address+" mode legacy`")
 	case s.NodeGUID != nil || s.PortGUID != nil:
 		return refuse("is Ethernet, where a VF's GUID follows from its MAC", "set the MAC instead")
 	case pf.Driver == "igb" && s.LinkState != nil && *s.LinkState != "auto":
@@ -87,9 +124,10 @@ func Supported(state *host.State, pf *topology.Device, name string, s vf.Setting
 	return nil
 }
 
-// Taken returns who on this host has a MAC or GUID already, or "". The function
-// that is about to get it, and that function's domain, do not count.
-func Taken(state *host.State, address, function, domain string) string {
+// Taken returns who on this host has a MAC or GUID already, or "". The domain and
+// the functions that are about to get an identity do not count.
+func Taken(state *host.State, address, domain string, functions ...string) string {
+	counts := func(function string) bool { return function == "" || !slices.Contains(functions, function) }
 	if state.Libvirt != nil {
 		for _, other := range state.Libvirt.Domains {
 			if other.Name != domain && slices.Contains(other.MACs, address) {
@@ -99,7 +137,7 @@ func Taken(state *host.State, address, function, domain string) string {
 	}
 	for _, device := range state.Topology.Devices {
 		for _, rdma := range device.RDMA {
-			if device.Address != function && strings.ReplaceAll(rdma.NodeGUID, ":", "") == strings.ReplaceAll(address, ":", "") {
+			if counts(device.Address) && strings.ReplaceAll(rdma.NodeGUID, ":", "") == strings.ReplaceAll(address, ":", "") {
 				return "the RDMA device " + rdma.Name
 			}
 		}
@@ -108,28 +146,17 @@ func Taken(state *host.State, address, function, domain string) string {
 		return ""
 	}
 	for _, link := range state.Network.Interfaces {
-		if link.MAC == address && (function == "" || link.Function != function) {
+		if link.MAC == address && counts(link.Function) {
 			return "the interface " + link.Name
 		}
 	}
 	for _, pf := range slices.Sorted(maps.Keys(state.Network.Ports)) {
 		port := state.Network.Ports[pf]
 		for _, index := range slices.Sorted(maps.Keys(port.VFs)) {
-			if slices.Contains(Identities(port.VFs[index]), address) && (function == "" || port.VFAddress(pf, index) != function) {
+			if slices.Contains(identity.Of(port.VFs[index]), address) && counts(port.VFAddress(pf, index)) {
 				return fmt.Sprintf("VF %d of %s", index, port.Interface)
 			}
 		}
 	}
 	return ""
-}
-
-// Identities lists the MAC and GUIDs that settings hold, without zero ones.
-func Identities(s vf.Settings) []string {
-	var found []string
-	for _, address := range []*string{s.MAC, s.NodeGUID, s.PortGUID} {
-		if !identity.IsZero(address) && !slices.Contains(found, *address) {
-			found = append(found, *address)
-		}
-	}
-	return found
 }

@@ -17,17 +17,21 @@ import (
 
 // The kinds of step.
 const (
-	KindLink    = "link"
-	KindMTU     = "mtu"
-	KindVFCount = "vf-count"
-	KindVF      = "vf"
-	KindDriver  = "driver"
-	KindPool    = "pool"
-	KindDisk    = "disk"
-	KindSeed    = "seed"
-	KindNetwork = "network"
-	KindDomain  = "domain"
-	KindPower   = "power"
+	KindLink     = "link"
+	KindMTU      = "mtu"
+	KindVFCount  = "vf-count"
+	KindVF       = "vf"
+	KindDriver   = "driver"
+	KindPool     = "pool"
+	KindDisk     = "disk"
+	KindSeed     = "seed"
+	KindNetwork  = "network"
+	KindDomain   = "domain"
+	KindPower    = "power"
+	KindAttach   = "attach"
+	KindSoftRDMA = "soft-rdma"
+	KindFile     = "file"
+	KindFirmware = "firmware"
 )
 
 // Host is this machine, as steps act on it.
@@ -36,6 +40,8 @@ type Host struct {
 	Libvirt *vm.Conn
 	// Grace is how long a guest may take to shut down before its power is cut.
 	Grace time.Duration
+	// Patience is how long a guest may take to let go of a device.
+	Patience time.Duration
 	// Warn is told what the user should know although nothing failed.
 	Warn func(message string)
 
@@ -50,17 +56,21 @@ func (h *Host) Catalog() journal.Catalog {
 	kept := func(r journal.Resource) journal.Resource { r.Kept = true; return r }
 	concurrent := func(r journal.Resource) journal.Resource { r.Concurrent = true; return r }
 	return journal.Catalog{
-		KindLink:    volatile(resource(readLink, writeLink)),
-		KindMTU:     volatile(resource(readMTU, writeMTU)),
-		KindVFCount: volatile(resource(readCount, h.writeCount)),
-		KindVF:      volatile(resource(readVF, writeVF)),
-		KindDriver:  volatile(resource(readDriver, writeDriver)),
-		KindPool:    kept(resource(h.readPool, h.writePool)),
-		KindDisk:    kept(resource(readVolume, h.writeVolume)),
-		KindSeed:    resource(readVolume, h.writeVolume),
-		KindNetwork: resource(h.readNetwork, h.writeNetwork),
-		KindDomain:  resource(h.readDomain, h.writeDomain),
-		KindPower:   concurrent(resource(h.readDomain, h.writePower)),
+		KindLink:     volatile(resource(readLink, writeLink)),
+		KindMTU:      volatile(resource(readMTU, writeMTU)),
+		KindVFCount:  volatile(resource(readCount, h.writeCount)),
+		KindVF:       volatile(resource(readVF, writeVF)),
+		KindDriver:   volatile(resource(readDriver, writeDriver)),
+		KindPool:     kept(resource(h.readPool, h.writePool)),
+		KindDisk:     kept(resource(readVolume, h.writeVolume)),
+		KindSeed:     resource(readVolume, h.writeVolume),
+		KindNetwork:  resource(h.readNetwork, h.writeNetwork),
+		KindDomain:   resource(h.readDomain, h.writeDomain),
+		KindPower:    concurrent(resource(h.readDomain, h.writePower)),
+		KindAttach:   resource(h.readAttach, h.writeAttach),
+		KindSoftRDMA: volatile(resource(readSoftRDMA, writeSoftRDMA)),
+		KindFile:     resource(readFile, writeFile),
+		KindFirmware: resource(readFirmware, writeFirmware),
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"hydra/internal/host"
 	"hydra/internal/identity"
 	"hydra/internal/journal"
+	"hydra/internal/policy"
 	"hydra/internal/poll"
 	"hydra/vf"
 )
@@ -140,22 +141,17 @@ func (h *Host) createVFs(pf string, count int, setup NewVFs) error {
 	hostID := host.ID()
 	all := map[int]vf.Settings{}
 	for index := range count {
-		earlier := h.destroyed[pf][index]
-		for _, address := range []**string{&earlier.MAC, &earlier.NodeGUID, &earlier.PortGUID} {
-			if identity.IsZero(*address) {
-				*address = nil
-			}
+		earlier := identity.WithoutZeros(h.destroyed[pf][index])
+		all[index] = policy.Overlay(identity.OfVF(hostID, pf, index, observed.InfiniBand), policy.Applied(earlier, setup.Settings[index]))
+	}
+	if err := vf.Configure(pf, all); err != nil {
+		return err
+	}
+	got, err := vf.ReadSettings(pf)
+	for index := 0; index < count && err == nil; index++ {
+		if !journal.ValueOf(got[index]).Holds(journal.ValueOf(all[index])) {
+			err = fmt.Errorf("VF %d was given %s, and reads back with %s", index, Describe(all[index]), Describe(got[index]))
 		}
-		all[index] = Overlay(identity.OfVF(hostID, pf, index, observed.InfiniBand), earlier, setup.Settings[index])
 	}
-	return vf.Configure(pf, all)
-}
-
-// Overlay merges settings; later ones win where they have a value.
-func Overlay(layers ...vf.Settings) vf.Settings {
-	var merged vf.Settings
-	for _, layer := range layers {
-		_ = journal.ValueOf(layer).Decode(&merged) // it was encoded from the same type
-	}
-	return merged
+	return err
 }

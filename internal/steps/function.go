@@ -6,8 +6,11 @@ import (
 	"io/fs"
 	"strconv"
 	"strings"
+	"time"
 
+	"hydra/internal/identity"
 	"hydra/internal/journal"
+	"hydra/internal/poll"
 	"hydra/vf"
 )
 
@@ -59,6 +62,12 @@ func writeDriver(ctx context.Context, function string, want vf.Binding, _ any) e
 	if err != nil {
 		return err
 	}
+	// QEMU closes a device a moment after it reports the removal. Bind names a
+	// holder that stays.
+	_ = poll.Until(ctx, 5*time.Second, func() (bool, error) {
+		holders, err := vf.Holders(address)
+		return len(holders) == 0, err
+	})
 	return vf.Bind(ctx, address, want)
 }
 
@@ -112,7 +121,18 @@ func readVF(_ context.Context, target string) (vf.Settings, error) {
 	return settings, nil
 }
 
-func writeVF(_ context.Context, target string, want vf.Settings, _ any) error {
+func writeVF(ctx context.Context, target string, want vf.Settings, _ any) error {
+	have, err := readVF(ctx, target)
+	if err != nil {
+		return err
+	}
 	pf, index, _ := ParseVFTarget(target)
-	return vf.Configure(pf, map[int]vf.Settings{index: want})
+	if err := vf.Configure(pf, map[int]vf.Settings{index: want}); err != nil || identity.Same(have, want) {
+		return err
+	}
+	address, err := resolve(target)
+	if err != nil {
+		return err
+	}
+	return vf.Rebind(ctx, address)
 }

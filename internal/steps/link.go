@@ -24,6 +24,11 @@ type mtuValue struct {
 	MTU int `json:"mtu"`
 }
 
+// KeysOfPF names the changes to a PF that every user of its VFs relies on.
+func KeysOfPF(pf string) []journal.Key {
+	return []journal.Key{{Kind: KindLink, Target: pf}, {Kind: KindMTU, Target: pf}, {Kind: KindVFCount, Target: pf}}
+}
+
 // LinkUp brings a PF's interface up.
 func LinkUp(pf, name string) journal.Step {
 	return step(KindLink, pf, "bring "+name+" up", "bring "+name+" down", journal.ValueOf(linkValue{}), journal.ValueOf(linkValue{Up: true}))

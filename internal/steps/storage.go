@@ -14,7 +14,7 @@ import (
 	"hydra/vm"
 )
 
-type volumeValue struct {
+type existence struct {
 	Exists bool `json:"exists"`
 }
 
@@ -53,7 +53,7 @@ func VolumeTarget(pool, name string) string { return pool + "/" + name }
 
 func volumeStep(kind, pool, name, summary string, source volumeSource) journal.Step {
 	create := step(kind, VolumeTarget(pool, name), summary, "delete "+vm.PoolPath(pool, name),
-		journal.ValueOf(volumeValue{}), journal.ValueOf(volumeValue{Exists: true}))
+		journal.ValueOf(existence{}), journal.ValueOf(existence{Exists: true}))
 	create.Payload = source
 	return create
 }
@@ -83,15 +83,15 @@ func Seed(pool, name, summary string, seed vm.Seed) journal.Step {
 	})
 }
 
-func readVolume(_ context.Context, target string) (volumeValue, error) {
+func readVolume(_ context.Context, target string) (existence, error) {
 	_, err := os.Lstat(vm.PoolPath(target))
 	if errors.Is(err, fs.ErrNotExist) {
-		return volumeValue{}, nil
+		return existence{}, nil
 	}
-	return volumeValue{Exists: true}, err
+	return existence{Exists: true}, err
 }
 
-func (h *Host) writeVolume(ctx context.Context, target string, want volumeValue, payload any) error {
+func (h *Host) writeVolume(ctx context.Context, target string, want existence, payload any) error {
 	pool, name, _ := strings.Cut(target, "/")
 	if !want.Exists {
 		return h.deleteVolume(ctx, pool, name)

@@ -12,7 +12,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"os/user"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -37,11 +36,11 @@ type Image struct {
 
 // Find examines the image that a lab in dir names. A bare file name is also
 // looked for in libvirt's folder of images.
-func Find(name, dir string, qemu *vm.Account) (*Image, error) {
+func Find(name, dir, home string, qemu *vm.Account) (*Image, error) {
 	if strings.Contains(name, "://") {
 		return nil, problem.Input("the image "+name+" is a URL", "download it, and give the file's path")
 	}
-	places := candidates(name, dir)
+	places := candidates(name, dir, home)
 	for _, place := range places {
 		path, err := filepath.EvalSymlinks(place)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -60,9 +59,9 @@ func Find(name, dir string, qemu *vm.Account) (*Image, error) {
 		"put a cloud image there, or correct `image:` in the lab file")
 }
 
-func candidates(name, dir string) []string {
+func candidates(name, dir, home string) []string {
 	if rest, ok := strings.CutPrefix(name, "~/"); ok {
-		return []string{filepath.Join(home(), rest)}
+		return []string{filepath.Join(home, rest)}
 	}
 	if filepath.IsAbs(name) {
 		return []string{name}
@@ -72,14 +71,6 @@ func candidates(name, dir string) []string {
 		places = append(places, filepath.Join(vm.ImageDir, name))
 	}
 	return places
-}
-
-// home is that of the person who ran sudo, since they wrote the file.
-func home() string {
-	if caller, err := user.Lookup(os.Getenv("SUDO_USER")); err == nil {
-		return caller.HomeDir
-	}
-	return os.Getenv("HOME")
 }
 
 func unreadable(path string, err error) error {

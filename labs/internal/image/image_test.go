@@ -22,7 +22,7 @@ func save(t *testing.T, dir string, content []byte) (*Image, error) {
 	if err := os.WriteFile(filepath.Join(dir, "os.img"), content, 0o644); err != nil {
 		t.Fatal(err)
 	}
-	return Find("os.img", dir, &vm.Account{UID: 64055, GID: 64055})
+	return Find("os.img", dir, "", &vm.Account{UID: 64055, GID: 64055})
 }
 
 func TestTheFormatComesFromTheContent(t *testing.T) {
@@ -62,15 +62,13 @@ func TestAClosedFolderHidesAnImageFromQEMU(t *testing.T) {
 }
 
 func TestAMissingImageNamesWhereItWasSought(t *testing.T) {
-	t.Setenv("SUDO_USER", "")
-	t.Setenv("HOME", "/home/none")
 	for name, want := range map[string]string{
 		"absent.qcow2":     "/labs/absent.qcow2 or /var/lib/libvirt/images/absent.qcow2\n",
 		"../absent.qcow2":  "at /absent.qcow2\n",
 		"~/absent.qcow2":   "at /home/none/absent.qcow2\n",
 		"https://x.test/a": "is a URL",
 	} {
-		if _, err := Find(name, "/labs", nil); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Find(name, "/labs", "/home/none", nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}

@@ -5,6 +5,7 @@ package labfile
 import (
 	"net/netip"
 
+	"hydra/internal/policy"
 	"hydra/vf"
 )
 
@@ -14,8 +15,10 @@ const Version = 1
 // Lab is a checked lab file with its defaults filled in.
 type Lab struct {
 	Name string
-	// Dir is the folder that relative paths start from.
-	Dir      string
+	// Dir is the folder that relative paths start from, and Home is what ~ means.
+	Dir, Home string
+	// Text is the file as it was read.
+	Text     []byte
 	Networks []*Network
 	VMs      []*VM
 }
@@ -38,6 +41,8 @@ type Network struct {
 	MTU    int
 	PF     string
 	Policy vf.Settings
+	// MACs and GUIDs, if set, replace the derived identities.
+	MACs, GUIDs policy.Range
 }
 
 // VM is one guest.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/user"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -39,8 +40,17 @@ func Load(path string) (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
+	lab.Text, lab.Home = text, home()
 	lab.Dir, err = filepath.Abs(filepath.Dir(path))
 	return lab, err
+}
+
+// home is that of the person who ran sudo, since they wrote the file.
+func home() string {
+	if caller, err := user.Lookup(os.Getenv("SUDO_USER")); err == nil {
+		return caller.HomeDir
+	}
+	return os.Getenv("HOME")
 }
 
 func readLimited(path string) ([]byte, error) {

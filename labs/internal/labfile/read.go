@@ -81,6 +81,8 @@ func (r *reader) readNetwork(entry pair) {
 	known["device"] = into(&network.Device, parseDevice)
 	known["mtu"] = into(&network.MTU, policy.ParseMTU)
 	known["pf"] = into(&network.PF, parseText)
+	known["mac_range"] = into(&network.MACs, policy.ParseMACRange)
+	known["guid_range"] = into(&network.GUIDs, policy.ParseGUIDRange)
 	entry.value.read(known)
 
 	if find(entry.value.pairs(), "subnet") == nil {
@@ -244,6 +246,9 @@ func (r *reader) check(c cursor, machine *VM) {
 func (n *NIC) NeedsVF() string {
 	if n.PF != "" {
 		return "pf"
+	}
+	if n.Network.GUIDs.First != "" {
+		return "guid_range"
 	}
 	rest := n.Policy
 	rest.MAC, rest.VLAN = nil, nil

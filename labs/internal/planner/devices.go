@@ -56,9 +56,7 @@ func (p *planner) gpuFunctions(machine *record.Machine) []*topology.Device {
 }
 
 func (p *planner) planPort(port *port) error {
-	for _, kind := range []string{steps.KindLink, steps.KindMTU, steps.KindVFCount} {
-		p.Shared = append(p.Shared, journal.Key{Kind: kind, Target: port.Address})
-	}
+	p.Shared = append(p.Shared, steps.KeysOfPF(port.Address)...)
 	if port.link == nil || !port.link.Up {
 		p.add(nil, steps.LinkUp(port.Address, port.name))
 	}

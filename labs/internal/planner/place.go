@@ -3,16 +3,13 @@ package planner
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 
 	"hydra/internal/guard"
-	"hydra/internal/identity"
 	"hydra/internal/policy"
 	"hydra/internal/problem"
-	"hydra/internal/steps"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 	"hydra/topology"
@@ -60,7 +57,7 @@ func (p *planner) place() error {
 				return err
 			}
 		}
-		if err := p.identify(w); err != nil {
+		if err := p.identify(w, wishes); err != nil {
 			return err
 		}
 	}
@@ -220,70 +217,4 @@ func bestFabric(ports []*port) []*port {
 	}
 	best := slices.MinFunc(ports, func(a, b *port) int { return a.fabric() - b.fabric() })
 	return slices.DeleteFunc(slices.Clone(ports), func(port *port) bool { return port.fabric() != best.fabric() })
-}
-
-// identify gives a placed NIC its MAC or GUID and its VLAN.
-func (p *planner) identify(w wish) error {
-	names := []string{p.Host.ID, p.Lab.Name, w.machine.Name, w.placed.Interface}
-	port := p.ports[w.placed.PF]
-	settings := steps.Overlay(vf.Settings{MAC: new(identity.MAC(names...))}, w.Policy)
-	if port != nil && port.infiniBand {
-		settings = steps.Overlay(vf.Settings{NodeGUID: new(identity.GUID(names...)), PortGUID: new(identity.GUID(names...))}, w.Policy)
-		w.placed.GUID = *settings.PortGUID
-	} else {
-		w.placed.MAC = *settings.MAC
-	}
-	if settings.VLAN != nil {
-		w.placed.VLAN = *settings.VLAN
-	}
-
-	function := ""
-	if port == nil {
-		p.note("the network %s uses SoftRoCE over virtio: software RDMA, never GPUDirect", w.Network.Name)
-	} else {
-		if err := policy.Supported(p.Host, port.Device, port.name, settings); err != nil {
-			return err
-		}
-		if !port.rdma {
-			p.note("%s has no RDMA of its own, so its VFs use SoftRoCE: software RDMA, never GPUDirect", port.name)
-		}
-		function = port.vfAddress(w.placed.VF)
-		p.settings[steps.VFTarget(port.Address, w.placed.VF)] = settings
-	}
-	for _, address := range policy.Identities(settings) {
-		if holder := policy.Taken(p.Host, address, function, w.machine.Domain()); holder != "" && w.old == nil {
-			return problem.New(fmt.Sprintf("%s is to get %s, which %s has", w.machine.Name, address, holder), "give that NIC another `mac:` or `guid:`")
-		}
-	}
-	return nil
-}
-
-// assignAddresses counts from .10, which leaves room for hosts and gateways,
-// and then uses the addresses below it.
-func assignAddresses(wishes []wish) {
-	const firstGuest = 10
-	used := map[netip.Addr]bool{}
-	give := func(w wish, address netip.Addr) {
-		if !w.placed.Address.IsValid() && !used[address] && w.Network.Subnet.Contains(address) {
-			used[address], w.placed.Address = true, netip.PrefixFrom(address, w.Network.Subnet.Bits())
-		}
-	}
-	for _, w := range wishes {
-		give(w, w.Address)
-	}
-	for _, w := range wishes {
-		if w.old != nil {
-			give(w, w.old.Address.Addr())
-		}
-	}
-	for _, w := range wishes {
-		first, last := w.Network.Hosts()
-		for _, skip := range []int{firstGuest - 1, 0} {
-			for n, address := 0, first; !w.placed.Address.IsValid() && !last.Less(address); n, address = n+1, address.Next() {
-				if n >= skip {
-					give(w, address)
-				}
-			}
-		}
-	}
 }

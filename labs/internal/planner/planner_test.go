@@ -247,6 +247,19 @@ func TestIdentitiesAreStable(t *testing.T) {
 	}
 }
 
+func TestARangeGivesTheFirstFreeAddresses(t *testing.T) {
+	b := newBench()
+	b.nic(0, true).link.MAC = "02:00:00:00:00:01"
+	const network = "mac_range: 02:00:00:00:00:01..02:00:00:00:00:03"
+	plan := b.mustPlan(t, network, "vm1: {}, vm2: {nics: {mac: 020000000002}}")
+	if mac := plan.Machines[0].NICs[0].MAC; mac != "02:00:00:00:00:03" {
+		t.Errorf("the host has the first and vm2 the second, but vm1 got %s", mac)
+	}
+	if _, err := b.plan(t, network, pair+", vm3: {}"); err == nil || !strings.Contains(err.Error(), "no address left for vm3") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestARunningLabCanGrowButNotBeReshaped(t *testing.T) {
 	b := newBench()
 	b.vfs(b.nic(0, true), 4)

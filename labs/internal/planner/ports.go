@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 
+	"hydra/internal/change"
 	"hydra/internal/guard"
 	"hydra/internal/host"
 	"hydra/internal/policy"
@@ -14,8 +14,6 @@ import (
 	"hydra/labs/internal/record"
 	"hydra/topology"
 )
-
-const vendorMellanox = 0x15b3
 
 // port is a PF as a source of VFs.
 type port struct {
@@ -40,8 +38,7 @@ func (p *planner) portOf(pf *topology.Device) *port {
 		taken: map[int]bool{}, reserved: map[int]bool{},
 	}
 	port.facts, port.link = p.Host.Network.Port(pf.Address)
-	port.rdma = port.infiniBand || slices.ContainsFunc(pf.RDMA, func(d *topology.RDMADevice) bool { return !d.Software }) ||
-		(p.lacks(topology.FactInterfaces) && pf.VendorID == vendorMellanox)
+	port.rdma = policy.HasRDMA(p.Host, pf)
 	switch {
 	case pf.SRIOV != nil && len(pf.SRIOV.VFs) > 0:
 		// The count can change only by destroying these.
@@ -107,9 +104,9 @@ func (p *port) vfAddress(index int) string {
 func (p *planner) unavailable(port *port) error {
 	switch {
 	case port.capacity == 0:
-		return problem.New(port.name+" has no SR-IOV", "turn it on in the BIOS and in the card's firmware (`mlxconfig set SRIOV_EN=1 NUM_OF_VFS=8`), and reboot")
+		return guard.NoSRIOV(p.Host, port.Device)
 	case p.Host.Network != nil && port.link == nil:
-		return problem.New(port.name+" has no network interface on this host", "bind it to its network driver")
+		return guard.NoInterface(port.Device)
 	}
 	return guard.Unclaimed(p.Host, port.Address)
 }
@@ -158,15 +155,8 @@ func (p *planner) freeVF(port *port) int {
 	return -1
 }
 
-// heldInJournal finds a function that another owner bound for a guest, even if
-// that guest's domain is gone.
 func (p *planner) heldInJournal(function string) bool {
-	for _, entry := range p.Host.Journal {
-		if entry.Kind == steps.KindDriver && entry.Target == function && !entry.OwnedBy(record.Owner(p.Lab.Name)) {
-			return true
-		}
-	}
-	return false
+	return guard.Unowned(p.Host, function, func(owner string) bool { return owner == change.LabOwner(p.Lab.Name) }) != nil
 }
 
 // usablePorts returns the ports that a lab may choose by itself. With none, the

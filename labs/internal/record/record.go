@@ -49,9 +49,6 @@ type NIC struct {
 	GPU string `json:"gpu,omitempty"`
 }
 
-// Owner is a lab's name in the journal.
-func Owner(lab string) string { return "lab " + lab }
-
 // Domain is the VM's name in libvirt.
 func (m *Machine) Domain() string { return m.Lab + "-" + m.Name }
 

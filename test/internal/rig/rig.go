@@ -17,6 +17,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"hydra/internal/poll"
 )
 
 const commandLimit = 15 * time.Minute
@@ -62,7 +64,7 @@ func Boot(variant string) (*Rig, error) {
 }
 
 // For boots a rig that lasts as long as one test.
-func For(t *testing.T, variant string) *Rig {
+func For(t testing.TB, variant string) *Rig {
 	t.Helper()
 	r, err := Boot(variant)
 	if err != nil {
@@ -80,6 +82,20 @@ func (r *Rig) Close() {
 	}
 }
 
+// Reboot restarts the rig's kernel. Its disks stay.
+func (r *Rig) Reboot(t testing.TB) {
+	t.Helper()
+	const bootID = "cat /proc/sys/kernel/random/boot_id"
+	before := r.Run(t, bootID)
+	r.Try(t, "systemctl reboot") // the connection may end before the command does
+	if err := poll.Until(t.Context(), commandLimit, func() (bool, error) {
+		now := r.Try(t, bootID)
+		return now.ExitCode == 0 && strings.TrimSpace(now.Stdout) != before, nil
+	}); err != nil {
+		t.Fatalf("the rig did not come back: %v", err)
+	}
+}
+
 // Result is how a command ended.
 type Result struct {
 	Stdout, Stderr string
@@ -91,7 +107,7 @@ func (r Result) String() string {
 }
 
 // Command runs a program in the rig, with the given standard input.
-func (r *Rig) Command(t *testing.T, stdin string, command ...string) Result {
+func (r *Rig) Command(t testing.TB, stdin string, command ...string) Result {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), commandLimit)
 	defer cancel()
@@ -108,13 +124,13 @@ func (r *Rig) Command(t *testing.T, stdin string, command ...string) Result {
 }
 
 // Try runs a shell script, which stops at its first failure.
-func (r *Rig) Try(t *testing.T, script string) Result {
+func (r *Rig) Try(t testing.TB, script string) Result {
 	t.Helper()
 	return r.Command(t, "", "bash", "-e", "-o", "pipefail", "-c", script)
 }
 
 // Run is Try for a script that must succeed. It returns what it printed.
-func (r *Rig) Run(t *testing.T, script string) string {
+func (r *Rig) Run(t testing.TB, script string) string {
 	t.Helper()
 	result := r.Try(t, script)
 	if result.ExitCode != 0 {
@@ -124,7 +140,7 @@ func (r *Rig) Run(t *testing.T, script string) string {
 }
 
 // JSON is Run for a script that prints JSON.
-func (r *Rig) JSON(t *testing.T, script string, into any) {
+func (r *Rig) JSON(t testing.TB, script string, into any) {
 	t.Helper()
 	if output := r.Run(t, script); json.Unmarshal([]byte(output), into) != nil {
 		t.Fatalf("%s did not print the expected JSON:\n%s", script, output)
@@ -132,7 +148,7 @@ func (r *Rig) JSON(t *testing.T, script string, into any) {
 }
 
 // Write puts a file in the rig.
-func (r *Rig) Write(t *testing.T, path, content string) {
+func (r *Rig) Write(t testing.TB, path, content string) {
 	t.Helper()
 	if result := r.Command(t, content, "tee", path); result.ExitCode != 0 {
 		t.Fatalf("write %s: %s", path, result)
@@ -140,7 +156,7 @@ func (r *Rig) Write(t *testing.T, path, content string) {
 }
 
 // Refuses runs a script that must exit with that status and say all those things.
-func (r *Rig) Refuses(t *testing.T, script string, exitCode int, says ...string) {
+func (r *Rig) Refuses(t testing.TB, script string, exitCode int, says ...string) {
 	t.Helper()
 	result := r.Try(t, script)
 	if result.ExitCode != exitCode {

@@ -17,20 +17,21 @@ grep -H . */sriov_numvfs */sriov_drivers_autoprobe */driver_override 2>/dev/null
 find */driver -maxdepth 0 -printf '%p %l\n' | sed 's,\.\./,,g'
 ip -o link | sed -E 's/^[0-9]+: //; s/ qdisc [a-z_]+ state [A-Z]+//; s/NO-CARRIER,|,LOWER_UP//g' | sort
 ip -4 -br address | tr -s ' ' | cut -d' ' -f1,3 | sort
-ls /sys/class/infiniband 2>/dev/null || true
+ls /etc/systemd/system/{,*.wants/}hydra* /var/lib/hydra/persist/* /sys/class/infiniband/* -d 2>/dev/null || true
 virsh -q 'list --all; net-list --all; pool-list --all'
 find /var/lib/libvirt/images -mindepth 1 \( -type d -printf '%p\n' -o -printf '%p %u %m %s %T@\n' \) | sort
+grep -s '"target"' /var/lib/hydra/journal.json || true
 pgrep -c qemu-system || true
 `
 
 // Host describes everything that hydra may change, as lines to compare.
-func (r *Rig) Host(t *testing.T) []string {
+func (r *Rig) Host(t testing.TB) []string {
 	t.Helper()
 	return strings.Split(r.Run(t, describeHost), "\n")
 }
 
 // Unchanged fails the test if the host differs from an earlier description.
-func (r *Rig) Unchanged(t *testing.T, before []string) {
+func (r *Rig) Unchanged(t testing.TB, before []string) {
 	t.Helper()
 	if diff := cmp.Diff(before, r.Host(t)); diff != "" {
 		t.Errorf("the host is not as it was (-before +now):\n%s", diff)
@@ -60,7 +61,7 @@ func (v VF) VLAN() int {
 }
 
 // VFs asks iproute2 for a PF's VFs.
-func (r *Rig) VFs(t *testing.T, netdev string) []VF {
+func (r *Rig) VFs(t testing.TB, netdev string) []VF {
 	t.Helper()
 	var links []struct {
 		VFs []VF `json:"vfinfo_list"`
@@ -70,7 +71,7 @@ func (r *Rig) VFs(t *testing.T, netdev string) []VF {
 }
 
 // Guest runs a shell script in a domain, through virsh and the guest agent.
-func (r *Rig) Guest(t *testing.T, domain, script string) Result {
+func (r *Rig) Guest(t testing.TB, domain, script string) Result {
 	t.Helper()
 	request, _ := json.Marshal(map[string]any{
 		"execute":   "guest-exec",
@@ -98,7 +99,7 @@ echo "$status"`
 }
 
 // Pings says whether a guest reaches an address.
-func (r *Rig) Pings(t *testing.T, domain, address string) bool {
+func (r *Rig) Pings(t testing.TB, domain, address string) bool {
 	t.Helper()
 	result := r.Guest(t, domain, fmt.Sprintf("ping -c 1 -w 8 %s", address))
 	if !strings.Contains(result.Stdout, "packets transmitted") {

@@ -1,0 +1,129 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"hydra/cmd/hydra/internal/progress"
+	"hydra/internal/change"
+	"hydra/internal/host"
+	"hydra/internal/policy"
+	"hydra/vf"
+	"hydra/vm"
+)
+
+// changer holds the flags of a command that changes one thing, and runs it.
+type changer struct {
+	cmd     *cobra.Command
+	output  *string
+	options change.Options
+}
+
+func newChanger(cmd *cobra.Command) *changer {
+	c := &changer{cmd: cmd, output: outputFlag(cmd, "text", "json")}
+	dryRunFlag(cmd, &c.options.DryRun)
+	return c
+}
+
+func (c *changer) apply(conn *vm.Conn, plan func(*host.State) (*change.Plan, error)) (*change.Outcome, error) {
+	display := progress.New(c.cmd.ErrOrStderr())
+	defer display.Close()
+	c.options.Report = display.Report
+	return change.Do(c.cmd.Context(), conn, c.options, plan)
+}
+
+// run is apply followed by the usual report.
+func (c *changer) run(conn *vm.Conn, plan func(*host.State) (*change.Plan, error)) error {
+	outcome, err := c.apply(conn, plan)
+	if err != nil {
+		return err
+	}
+	return c.report(outcome)
+}
+
+func (c *changer) report(outcome *change.Outcome) error {
+	out := c.cmd.OutOrStdout()
+	if *c.output == "json" {
+		return writeJSON(out, outcome)
+	}
+	summaries := outcome.Summaries()
+	if outcome.DryRun || len(summaries) == 0 {
+		writeSummaries(out, summaries)
+	} else {
+		fmt.Fprintf(out, "Done in %s.\n", count(len(summaries), "step"))
+	}
+	writeNotes(out, outcome.Notes)
+	return nil
+}
+
+func writeSummaries(w io.Writer, summaries []string) {
+	if len(summaries) == 0 {
+		fmt.Fprintln(w, "Nothing to change.")
+		return
+	}
+	fmt.Fprintf(w, "%s:\n  %s\n", count(len(summaries), "step"), strings.Join(summaries, "\n  "))
+}
+
+func writeNotes(w io.Writer, notes []string) {
+	for _, note := range notes {
+		fmt.Fprintln(w, "note:", note)
+	}
+}
+
+// withLibvirt runs act with a connection.
+func withLibvirt(ctx context.Context, act func(*vm.Conn) error) error {
+	conn, err := vm.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return act(conn)
+}
+
+// withAnyLibvirt passes nil on a host where none runs, which needs no VMs to have VFs.
+func withAnyLibvirt(ctx context.Context, act func(*vm.Conn) error) error {
+	if !vm.Available() {
+		return act(nil)
+	}
+	return withLibvirt(ctx, act)
+}
+
+// parsed is a flag whose text goes to a function.
+type parsed struct {
+	kind string
+	set  func(string) error
+}
+
+func (p parsed) String() string        { return "" }
+func (p parsed) Type() string          { return p.kind }
+func (p parsed) Set(text string) error { return p.set(text) }
+
+func parsedFlag[T any](cmd *cobra.Command, name, kind, help string, parse func(string) (T, error), store func(T)) {
+	cmd.Flags().Var(parsed{kind, func(text string) error {
+		value, err := parse(text)
+		if err == nil {
+			store(value)
+		}
+		return err
+	}}, name, help)
+}
+
+// settingsFlags adds a flag for each thing that can be set on a VF.
+func settingsFlags(cmd *cobra.Command, settings *vf.Settings) {
+	cmd.Flags().SortFlags = false
+	parsedFlag(cmd, "mac", "MAC", "MAC, on Ethernet", policy.ParseMAC, func(mac string) { settings.MAC = &mac })
+	parsedFlag(cmd, "guid", "GUID", "node and port GUID, on InfiniBand", policy.ParseGUID, func(guid string) { settings.NodeGUID, settings.PortGUID = &guid, &guid })
+	parsedFlag(cmd, "node-guid", "GUID", "node GUID alone", policy.ParseGUID, func(guid string) { settings.NodeGUID = &guid })
+	parsedFlag(cmd, "port-guid", "GUID", "port GUID alone", policy.ParseGUID, func(guid string) { settings.PortGUID = &guid })
+	for _, key := range policy.Keys {
+		cmd.Flags().Var(parsed{"VALUE", func(text string) error { return key.Set(settings, text) }}, strings.ReplaceAll(key.Name, "_", "-"), key.Help)
+	}
+}
+
+func persistFlag(cmd *cobra.Command, target *bool) {
+	cmd.Flags().BoolVar(target, "persist", false, "restore this at every boot, through a systemd unit")
+}

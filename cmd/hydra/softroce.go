@@ -1,0 +1,144 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"hydra/internal/change"
+	"hydra/internal/host"
+	"hydra/internal/manual"
+	"hydra/vf"
+)
+
+func newSoftRoCECommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "softroce", Short: "Give this host RDMA in software, on any Ethernet interface"}
+	cmd.AddCommand(newSoftRoCEUpCommand(), newSoftRoCEDownCommand(), newSoftRoCEStatusCommand())
+	return cmd
+}
+
+func newSoftRoCEUpCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "up [NETDEV]",
+		Short:   "Make a software RDMA device, and show its RoCE v2 GID",
+		Long:    "Make a software RDMA device, and show its RoCE v2 GID.\n\nWithout NETDEV, hydra chooses an interface that is up and has an IPv4 address.",
+		Example: "  sudo hydra softroce up\n  sudo hydra softroce up eth1 --persist",
+		Args:    cobra.MaximumNArgs(1),
+	}
+	kind := &choice{value: vf.SoftRoCE, allowed: []string{vf.SoftRoCE, vf.SoftIWARP}}
+	cmd.Flags().Var(kind, "type", "rxe (SoftRoCE) or siw (software iWARP)")
+	var request manual.SoftUp
+	persistFlag(cmd, &request.Persist)
+	changer := newChanger(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		request.Netdev, request.Type = strings.Join(args, ""), kind.value
+		outcome, err := changer.apply(nil, func(state *host.State) (*change.Plan, error) { return request.Plan(cmd.Context(), state) })
+		if err != nil {
+			return err
+		}
+		devices, err := softDevices(cmd)
+		if err != nil {
+			return err
+		}
+		if *changer.output == "json" {
+			return writeJSON(cmd.OutOrStdout(), struct {
+				*change.Outcome
+				Devices []manual.SoftDevice `json:"devices"`
+			}{outcome, devices})
+		}
+		if err := changer.report(outcome); err != nil || outcome.DryRun {
+			return err
+		}
+		writeSoftDevices(cmd, devices)
+		return nil
+	}
+	return cmd
+}
+
+func newSoftRoCEDownCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "down [NETDEV]",
+		Short:   "Remove the software RDMA devices that hydra made",
+		Example: "  sudo hydra softroce down",
+		Args:    cobra.MaximumNArgs(1),
+	}
+	changer := newChanger(cmd)
+	cmd.RunE = func(cmd *cobra.Command, names []string) (err error) {
+		if err := host.RequireRoot("change this host"); err != nil {
+			return err
+		}
+		if len(names) == 0 {
+			if names, err = manual.SoftOwned(); err != nil {
+				return err
+			}
+		}
+		all := change.NewOutcome(changer.options)
+		for _, name := range names {
+			outcome, err := changer.apply(nil, func(state *host.State) (*change.Plan, error) { return manual.SoftDown(state, name) })
+			if err != nil {
+				return err
+			}
+			all.Steps = append(all.Steps, outcome.Steps...)
+		}
+		return changer.report(all)
+	}
+	return cmd
+}
+
+func newSoftRoCEStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "status",
+		Short:   "Show this host's software RDMA devices",
+		Example: "  hydra softroce status -o json",
+		Args:    cobra.NoArgs,
+	}
+	output := outputFlag(cmd, "text", "json")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		devices, err := softDevices(cmd)
+		if err != nil {
+			return err
+		}
+		if *output == "json" {
+			return writeJSON(cmd.OutOrStdout(), map[string]any{"schema": 1, "devices": devices})
+		}
+		writeSoftDevices(cmd, devices)
+		return nil
+	}
+	return cmd
+}
+
+func softDevices(cmd *cobra.Command) ([]manual.SoftDevice, error) {
+	state, err := host.ObserveWith(cmd.Context(), nil)
+	if err != nil {
+		return nil, err
+	}
+	if state.Network == nil {
+		return nil, errors.New(state.Unknown["network"])
+	}
+	return manual.SoftDevices(state), nil
+}
+
+func writeSoftDevices(cmd *cobra.Command, devices []manual.SoftDevice) {
+	out := cmd.OutOrStdout()
+	if len(devices) == 0 {
+		fmt.Fprintln(out, "This host has no software RDMA device.")
+		return
+	}
+	var rows [][]string
+	for _, device := range devices {
+		owner := "unknown"
+		if device.Own != nil {
+			owner = map[bool]string{true: "hydra", false: "someone else"}[*device.Own]
+		}
+		if *cmp.Or(device.Persisted, new(bool)) {
+			owner += ", persisted"
+		}
+		kind := map[string]string{vf.SoftRoCE: "SoftRoCE", vf.SoftIWARP: "software iWARP"}[device.Type]
+		rows = append(rows, []string{device.Name, kind, device.Netdev, device.State, device.GID, number(device.GIDIndex), owner})
+	}
+	writeTable(out, []string{"DEVICE", "TYPE", "INTERFACE", "STATE", "ROCE V2 GID", "INDEX", "MADE BY"}, rows)
+	fmt.Fprintln(out, "This is RDMA in software, through host memory. It is not GPUDirect.")
+}

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"hydra/internal/change"
+	"hydra/internal/firmware"
+	"hydra/internal/host"
+	"hydra/internal/manual"
+)
+
+func newVFFirmwareCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "firmware PF",
+		Short: "Show or set an NVIDIA card's SR-IOV, link type and ATS settings",
+		Long: "Show an NVIDIA card's SRIOV_EN, NUM_OF_VFS, LINK_TYPE_P1, LINK_TYPE_P2 and ATS_ENABLED, through mlxconfig or mstconfig.\n\n" +
+			"With --set, change them for the next boot. hydra never flashes a card or reboots a host.",
+		Example: "  sudo hydra vf firmware mlx5_0\n  sudo hydra vf firmware mlx5_0 --set SRIOV_EN=on --set NUM_OF_VFS=8",
+		Args:    cobra.ExactArgs(1),
+	}
+	wanted := map[string]string{}
+	cmd.Flags().Var(parsed{"NAME=VALUE", func(text string) error {
+		name, value, err := firmware.ParseAssignment(text)
+		wanted[name] = value
+		return err
+	}}, "set", "change a setting for the next boot; may be repeated")
+	changer := newChanger(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(wanted) == 0 {
+			return showFirmware(cmd, args[0], *changer.output)
+		}
+		return changer.run(nil, func(state *host.State) (*change.Plan, error) {
+			return manual.SetFirmware(cmd.Context(), state, args[0], wanted)
+		})
+	}
+	return cmd
+}
+
+func showFirmware(cmd *cobra.Command, name, format string) error {
+	if err := host.RequireRoot("read a card's firmware settings"); err != nil {
+		return err
+	}
+	state, err := host.ObserveWith(cmd.Context(), nil)
+	if err != nil {
+		return err
+	}
+	pf, err := state.FindNIC(name)
+	if err != nil {
+		return err
+	}
+	settings, err := firmware.Query(cmd.Context(), pf.Address)
+	if err != nil {
+		return err
+	}
+	out := cmd.OutOrStdout()
+	var rows [][]string
+	rebootDue := false
+	for _, setting := range settings {
+		rows = append(rows, []string{setting.Name, cmp.Or(setting.Current, "unknown"), setting.NextBoot})
+		rebootDue = rebootDue || setting.RebootDue()
+	}
+	if format == "json" {
+		return writeJSON(out, map[string]any{"schema": 1, "address": pf.Address, "settings": settings, "reboot_due": rebootDue})
+	}
+	writeTable(out, []string{"SETTING", "CURRENT", "NEXT BOOT"}, rows)
+	if rebootDue {
+		fmt.Fprintln(out, "A reboot is due for the next boot's settings to take effect.")
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"hydra/internal/change"
+	"hydra/internal/host"
+	"hydra/internal/manual"
+	"hydra/vm"
+)
+
+func newVMCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "vm", Short: "Attach VFs, NICs and GPUs to any libvirt VM, and take them back"}
+	cmd.AddCommand(newVMListCommand(), newVMAttachCommand(), newVMDetachCommand())
+	return cmd
+}
+
+func newVMListCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "Show every VM with the host devices that it has",
+		Example: "  sudo hydra vm list",
+		Args:    cobra.NoArgs,
+	}
+	output := outputFlag(cmd, "text", "json")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return withLibvirt(cmd.Context(), func(conn *vm.Conn) error {
+			state, err := host.ObserveWith(cmd.Context(), conn)
+			if err != nil {
+				return err
+			}
+			machines := manual.VMs(state)
+			if *output == "json" {
+				return writeJSON(cmd.OutOrStdout(), map[string]any{"schema": 1, "vms": machines})
+			}
+			if len(machines) == 0 {
+				fmt.Fprintln(cmd.OutOrStdout(), "libvirt has no VMs.")
+				return nil
+			}
+			var rows [][]string
+			for _, machine := range machines {
+				rows = append(rows, []string{machine.Name, machine.State, machine.Lab, describeDevices(machine)})
+			}
+			writeTable(cmd.OutOrStdout(), []string{"VM", "STATE", "LAB", "DEVICES"}, rows)
+			return nil
+		})
+	}
+	return cmd
+}
+
+func describeDevices(machine manual.VM) string {
+	var names []string
+	for _, device := range machine.Devices {
+		switch {
+		case !device.Persistent:
+			device.Name += " until it stops"
+		case !device.Live && machine.State != "shut off":
+			device.Name += " from its next start"
+		}
+		names = append(names, device.Name)
+	}
+	return strings.Join(names, ", ")
+}
+
+func newVMAttachCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "attach VM DEVICE",
+		Short: "Give a VM a VF, a whole NIC or a GPU, now and at every start",
+		Long: `Give a VM a VF, a whole NIC or a GPU, now and at every start. DEVICE is one of:
+
+  a VF      its PCI address or interface, or PF/INDEX
+  a PF      its next free VF, or with --whole the PF itself
+  nearest   the free VF nearest to the VM's GPU
+  a GPU     its PCI address; the card's other functions go with it`,
+		Example: "  sudo hydra vm attach train 3b:00.0\n  sudo hydra vm attach train nearest --vlan 100\n  sudo hydra vm attach train ens1/2",
+		Args:    cobra.ExactArgs(2),
+	}
+	var attach manual.Attach
+	cmd.Flags().BoolVar(&attach.Whole, "whole", false, "attach the PF itself, not one of its VFs")
+	settingsFlags(cmd, &attach.Settings)
+	changer := newChanger(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		attach.Domain, attach.Device = args[0], args[1]
+		return withLibvirt(cmd.Context(), func(conn *vm.Conn) error { return changer.run(conn, attach.Plan) })
+	}
+	return cmd
+}
+
+func newVMDetachCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "detach VM DEVICE",
+		Short:   "Take a device from a VM, and restore its driver and settings",
+		Long:    "Take a device from a VM, and restore its driver and settings.\n\nDEVICE is as for attach; a PF also stands for the VM's one VF of it.",
+		Example: "  sudo hydra vm detach train ens1/2",
+		Args:    cobra.ExactArgs(2),
+	}
+	changer := newChanger(cmd)
+	cmd.Flags().DurationVar(&changer.options.Patience, "timeout", change.DefaultPatience, "how long the guest may take to let go")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if changer.options.Patience <= 0 {
+			return withHelpHint(cmd, errors.New("--timeout must be longer than zero, such as 1m"))
+		}
+		return withLibvirt(cmd.Context(), func(conn *vm.Conn) error {
+			return changer.run(conn, func(state *host.State) (*change.Plan, error) { return manual.Detach(state, args[0], args[1]) })
+		})
+	}
+	return cmd
+}

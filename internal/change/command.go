@@ -1,0 +1,153 @@
+package change
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"hydra/internal/host"
+	"hydra/internal/journal"
+	"hydra/vm"
+)
+
+// Options are common to the commands that change one thing.
+type Options struct {
+	DryRun bool
+	Report Report
+	// Patience is how long a guest may take to let go of a device.
+	Patience time.Duration
+}
+
+// Plan is what one command changes.
+type Plan struct {
+	Owner  string
+	Steps  []journal.Step
+	Shared []journal.Key
+	// Then returns further steps, which depend on how the host is after Steps.
+	Then func(*host.State) ([]journal.Step, error)
+	// Final lists the kinds of step whose outcome stays for good: the journal
+	// forgets them, and nothing undoes them.
+	Final []string
+	// Release undoes whatever else the owner has changed.
+	Release bool
+	Notes   []string
+}
+
+// Outcome is what a command did or, in a dry run, would do.
+type Outcome struct {
+	Schema int            `json:"schema"`
+	DryRun bool           `json:"dry_run"`
+	Steps  []journal.Step `json:"steps"`
+	Notes  []string       `json:"notes"`
+}
+
+// NewOutcome returns an outcome with no steps yet.
+func NewOutcome(options Options) *Outcome {
+	return &Outcome{Schema: 1, DryRun: options.DryRun, Steps: []journal.Step{}, Notes: []string{}}
+}
+
+// Summaries lists the steps in words.
+func (o *Outcome) Summaries() []string {
+	var summaries []string
+	for _, step := range o.Steps {
+		summaries = append(summaries, step.Summary)
+	}
+	return summaries
+}
+
+// Do observes the host, plans and applies under the host's lock. The connection
+// may be nil for a command that does not need libvirt.
+func Do(ctx context.Context, conn *vm.Conn, options Options, makePlan func(*host.State) (*Plan, error)) (*Outcome, error) {
+	if err := host.RequireRoot("change this host, or to tell what is safe to change"); err != nil {
+		return nil, err
+	}
+	observe := func() (*host.State, error) {
+		state, err := host.ObserveWith(ctx, conn)
+		if err != nil {
+			return nil, err
+		}
+		return state, state.Complete()
+	}
+	var session *Session
+	if !options.DryRun {
+		var err error
+		if session, err = Begin(ctx, conn, options); err != nil {
+			return nil, err
+		}
+		defer session.Close()
+	}
+	state, plan, err := planFor(ctx, session, observe, makePlan)
+	if err != nil {
+		return nil, err
+	}
+	outcome := NewOutcome(options)
+	outcome.Steps, outcome.Notes = append(outcome.Steps, plan.Steps...), append(outcome.Notes, plan.Notes...)
+	if plan.Release {
+		for _, entry := range Undoing(state.Journal, plan.Owner, false) {
+			if !slices.Contains(plan.Final, entry.Kind) {
+				outcome.Steps = append(outcome.Steps, entry.Reversed())
+			}
+		}
+	}
+	then := func() (more []journal.Step, err error) {
+		if plan.Then == nil {
+			return nil, nil
+		}
+		if !options.DryRun && len(plan.Steps) > 0 {
+			if state, err = observe(); err != nil {
+				return nil, err
+			}
+		}
+		more, err = plan.Then(state)
+		outcome.Steps = append(outcome.Steps, more...)
+		return more, err
+	}
+	if options.DryRun {
+		_, err := then()
+		return outcome, err
+	}
+	return outcome, session.carryOut(ctx, plan, then)
+}
+
+// planFor plans again if the plan's owner had unfinished steps to take back.
+func planFor(ctx context.Context, session *Session, observe func() (*host.State, error), makePlan func(*host.State) (*Plan, error)) (*host.State, *Plan, error) {
+	for {
+		state, err := observe()
+		if err != nil {
+			return nil, nil, err
+		}
+		plan, err := makePlan(state)
+		if err != nil || session == nil {
+			return state, plan, err
+		}
+		if plan.Release && len(plan.Steps) == 0 {
+			session.run.Owner = plan.Owner // releasing takes them back anyway
+			return state, plan, nil
+		}
+		if recovered, err := session.ActAs(ctx, plan.Owner); err != nil || !recovered {
+			return state, plan, err
+		}
+	}
+}
+
+func (s *Session) carryOut(ctx context.Context, plan *Plan, then func() ([]journal.Step, error)) error {
+	if !plan.Release || len(plan.Steps) > 0 {
+		confirm := func() error {
+			if plan.Release {
+				return nil
+			}
+			more, err := then()
+			if err != nil {
+				return err
+			}
+			return s.run.Apply(ctx, more)
+		}
+		if err := s.Apply(ctx, plan.Steps, plan.Shared, confirm); err != nil {
+			return err
+		}
+	}
+	if err := s.run.Forget(plan.Final); err != nil || !plan.Release {
+		return err
+	}
+	return s.Release(ctx, false)
+}

@@ -1,0 +1,272 @@
+//go:build rig
+
+package test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"hydra/test/internal/rig"
+)
+
+type listing struct {
+	PFs []struct {
+		VFs []struct {
+			Index                int
+			Address, MAC, Driver string
+			PortGUID             string `json:"port_guid"`
+			IOMMUGroup           *int   `json:"iommu_group"`
+			VMs                  []string
+		}
+	}
+}
+
+// createVFs runs hydra vf create, and deletes the VFs when the test ends.
+func createVFs(t *testing.T, r *rig.Rig, pf, flags string) {
+	t.Helper()
+	t.Cleanup(func() { r.Run(t, "hydra vf delete "+pf) })
+	r.Run(t, "hydra vf create "+pf+" "+flags)
+}
+
+func macsOf(vfs []rig.VF) []string {
+	var macs []string
+	for _, vf := range vfs {
+		macs = append(macs, vf.Address)
+	}
+	return macs
+}
+
+// driversSeeTheMACs checks that the identity was set before each driver bound.
+func driversSeeTheMACs(t *testing.T, r *rig.Rig, pf string) {
+	t.Helper()
+	want := strings.Join(macsOf(r.VFs(t, pf)), "\n")
+	if got := r.Run(t, "udevadm settle; cat /sys/class/net/"+pf+"/device/virtfn*/net/*/address"); got != want {
+		t.Errorf("the PF has\n%s\nand the VFs' drivers have\n%s", want, got)
+	}
+}
+
+func TestVFPolicies(t *testing.T) {
+	r := standard(t)
+	before := r.Host(t)
+	r.Refuses(t, "hydra vf create "+pf0+" --count 3 --dry-run", 0, "create 3 VFs")
+	r.Unchanged(t, before)
+
+	createVFs(t, r, pf0, "--count 3 --vlan 100 --qos 5 --spoofchk off --trust on --mtu 4000")
+	derived := macsOf(r.VFs(t, pf0))
+	for _, vf := range r.VFs(t, pf0) {
+		if !strings.HasPrefix(vf.Address, "02:") || vf.VLAN() != 100 || vf.VLANs[0].QoS != 5 || vf.SpoofChk || !vf.Trust {
+			t.Errorf("ip shows %+v", vf)
+		}
+	}
+	if link := r.Run(t, "ip -o link show "+pf0); len(slices.Compact(slices.Clone(derived))) != 3 || !strings.Contains(link, ",UP") || !strings.Contains(link, "mtu 4000") {
+		t.Errorf("ip shows %s", link)
+	}
+	driversSeeTheMACs(t, r, pf0)
+	r.Refuses(t, "hydra vf create 24:00.0 --count 3 --vlan 100", 0, "Nothing to change")
+
+	t.Run("set changes one VF, and rebinds it", func(t *testing.T) {
+		r.Run(t, "hydra vf set "+pf0Address+" 1 --mac 0A00.0000.00FF --vlan 7 --max-rate 0.1G --spoofchk on --trust no")
+		if vf := r.VFs(t, pf0)[1]; vf.Address != "0a:00:00:00:00:ff" || vf.VLAN() != 7 || vf.VLANs[0].QoS != 5 || vf.Rate.Max != 100 || !vf.SpoofChk || vf.Trust {
+			t.Errorf("ip shows %+v", vf)
+		}
+		driversSeeTheMACs(t, r, pf0)
+		r.Run(t, "hydra vf set "+pf0+" 0 --vlan 0")
+		if vf := r.VFs(t, pf0)[0]; vf.VLAN() != 0 {
+			t.Errorf("ip shows %+v", vf)
+		}
+	})
+
+	t.Run("list agrees with ip and sysfs", func(t *testing.T) {
+		var listed listing
+		r.JSON(t, "hydra vf list -o json "+pf0, &listed)
+		got := listed.PFs[0].VFs[1]
+		seen := r.Run(t, "cd /sys/class/net/"+pf0+"/device; basename -a $(readlink virtfn1 virtfn1/driver virtfn1/iommu_group)")
+		if got.MAC != "0a:00:00:00:00:ff" || fmt.Sprintf("%s\n%s\n%d", got.Address, got.Driver, *got.IOMMUGroup) != seen {
+			t.Errorf("hydra lists %+v, and sysfs has\n%s", got, seen)
+		}
+	})
+
+	t.Run("what is wrong or unsupported changes nothing", func(t *testing.T) {
+		state := r.Run(t, "ip link show "+pf0)
+		for flags, says := range map[string]string{
+			"set PF 2 --vlan 9 --mac 01:00:5e:00:00:01":                            "multicast",
+			"set PF 2 --trust off --vlan 4096":                                     "not a VLAN ID",
+			"set PF 2 --vlan 9 --mac 0x0a00000000ff":                               "already has",
+			"set PF 2 --vlan 9 --guid 0x0200000000000001":                          "is Ethernet",
+			"set PF 2 --vlan 9 --link-state disable":                               "follow the PF's link",
+			"set PF 2 --vlan 9 --vlan-protocol 802.1AD":                            "no 802.1ad",
+			"set PF 2 --vlan 9 --min-rate 10":                                      "no minimum rate",
+			"set PF 3 --vlan 9":                                                    "numbered from 0 to 2",
+			"create PF --vlan 9 --count 8":                                         "can have 7 VFs",
+			"create PF --count 4 --mac-range 02:00:00:00:00:01..02:00:00:00:00:03": "holds 3 addresses",
+		} {
+			r.Refuses(t, "hydra vf "+strings.Replace(flags, "PF", pf0, 1), 2, says)
+		}
+		// Only the driver knows of these, so they are tried and rolled back.
+		r.Refuses(t, "hydra vf set "+pf0+" 2 --vlan 9 --max-rate 100G", 1, "refused the rate", "were undone")
+		r.Refuses(t, "hydra vf create "+pf0+" --count 2 --vlan 9 --max-rate 100G", 1, "refused the rate", "were undone")
+		if now := r.Run(t, "ip link show "+pf0); now[strings.Index(now, "vf 0"):] != state[strings.Index(state, "vf 0"):] {
+			t.Errorf("before:\n%s\nafter:\n%s", state, now)
+		}
+	})
+
+	t.Run("another count keeps the policies of the VFs that remain", func(t *testing.T) {
+		for _, count := range []int{5, 2} {
+			r.Run(t, fmt.Sprintf("hydra vf create %s --count %d", pf0, count))
+			vfs := r.VFs(t, pf0)
+			if kept := vfs[1]; len(vfs) != count || vfs[0].Address != derived[0] || kept.Address != "0a:00:00:00:00:ff" || kept.VLAN() != 7 || kept.Rate.Max != 100 {
+				t.Errorf("ip shows %+v", vfs)
+			}
+			driversSeeTheMACs(t, r, pf0)
+		}
+	})
+
+	t.Run("MACs come from a range, or are the same as last time", func(t *testing.T) {
+		r.Run(t, "hydra vf create "+pf0+" --count 2 --mac-range 02-00-00-00-00-FF-02-00-00-00-01-10")
+		if macs := macsOf(r.VFs(t, pf0)); !slices.Equal(macs, []string{"02:00:00:00:00:ff", "02:00:00:00:01:00"}) {
+			t.Errorf("ip shows %v", macs)
+		}
+		r.Run(t, "hydra vf delete "+pf0)
+		r.Unchanged(t, before)
+		r.Run(t, "hydra vf create "+pf0+" --count 3")
+		if macs := macsOf(r.VFs(t, pf0)); !slices.Equal(macs, derived) {
+			t.Errorf("first %v, then %v", derived, macs)
+		}
+	})
+}
+
+// standIn turns the second igb card into what the test-only driver imitates.
+func standIn(t *testing.T, r *rig.Rig, parameters string) {
+	t.Helper()
+	const rebind = `cd /sys/bus/pci/devices/` + pf1Address + `; echo ` + pf1Address + ` >driver/unbind
+		echo %s >driver_override; echo %d >sriov_drivers_autoprobe; echo ` + pf1Address + ` >/sys/bus/pci/drivers_probe; udevadm settle`
+	t.Cleanup(func() { r.Run(t, fmt.Sprintf(rebind, "", 1)+"; rmmod ibstandin") })
+	// igbvf would wait in vain for an igb PF, so host drivers are kept off the VFs.
+	r.Run(t, "insmod /mnt/share/ibstandin.ko "+parameters+"; "+fmt.Sprintf(rebind, "ibstandin", 0))
+}
+
+func TestVFGUIDs(t *testing.T) {
+	r := standard(t)
+	t.Run("over netlink", func(t *testing.T) {
+		standIn(t, r, "")
+		createVFs(t, r, pf1Address, "--count 3 --link-state up")
+		r.Run(t, "hydra vf set standin0 1 --node-guid 0x0102030405060708 --port-guid 1112:1314:1516:1718")
+		vfs := r.VFs(t, "standin0")
+		if vfs[1].NodeGUID != "01:02:03:04:05:06:07:08" || vfs[1].PortGUID != "11:12:13:14:15:16:17:18" || vfs[1].LinkState != "enable" ||
+			!strings.HasPrefix(vfs[0].PortGUID, "02:") || vfs[0].NodeGUID != vfs[0].PortGUID || vfs[0].PortGUID == vfs[2].PortGUID {
+			t.Errorf("ip shows %+v", vfs)
+		}
+		r.Run(t, "ip link set standin0 vf 2 port_guid 21:22:23:24:25:26:27:28")
+		var listed listing
+		r.JSON(t, "hydra vf list standin0 -o json", &listed)
+		if got := listed.PFs[0].VFs[2]; got.PortGUID != "21:22:23:24:25:26:27:28" || got.MAC != "" {
+			t.Errorf("hydra reads what ip set as %+v", got)
+		}
+		r.Refuses(t, "hydra vf set standin0 0 --guid 0x2122232425262728", 2, "VF 2 of standin0 already has")
+		r.Refuses(t, "hydra vf set standin0 0 --vlan 5", 2, "is InfiniBand")
+		r.Refuses(t, "hydra plan "+writeLab(t, r, "ib", "networks: {ib: {subnet: 192.168.100.0/24, guid_range: 0x0200000000000100}}\nvms: {vm1: {}}"),
+			0, "GUID 02:00:00:00:00:00:01:00", "hardware RDMA")
+
+		r.Run(t, "hydra vf create standin0 --count 2 --guid-range 02:00:00:00:00:00:00:ff")
+		if vfs := r.VFs(t, "standin0"); vfs[1].NodeGUID != "02:00:00:00:00:00:01:00" || vfs[1].LinkState != "enable" {
+			t.Errorf("ip shows %+v", vfs)
+		}
+	})
+	t.Run("through OFED's files", func(t *testing.T) {
+		standIn(t, r, "ofed=1")
+		createVFs(t, r, pf1Address, "--count 2 --guid-range 0x0200000000000001 --link-state disable")
+		if got := r.Run(t, "cat /sys/class/net/standin0/device/sriov/1/{node,port,policy}"); got != "02:00:00:00:00:00:00:02\n02:00:00:00:00:00:00:02\nDown" {
+			t.Errorf("the files hold\n%s", got)
+		}
+	})
+}
+
+func TestVFListsHundreds(t *testing.T) {
+	r := standard(t)
+	// At 500 the kernel's own length field wraps, even without statistics.
+	for _, count := range []int{222, 500} {
+		t.Run(fmt.Sprint(count), func(t *testing.T) {
+			standIn(t, r, fmt.Sprint("many=", count))
+			var listed listing
+			r.JSON(t, "hydra vf list -o json "+pf1Address, &listed)
+			if vfs := listed.PFs[0].VFs; len(vfs) != count || vfs[count-1].MAC != fmt.Sprintf("02:00:00:00:%02x:%02x", (count-1)>>8, (count-1)&0xff) {
+				t.Errorf("listed %d VFs", len(vfs))
+			}
+		})
+	}
+}
+
+// The stand-in keeps the next boot's settings in files, and logs its calls.
+const mstconfigStandIn = `#!/bin/sh
+echo "$*" >>/tmp/firmware/calls
+case "$3 $4" in
+"-y set") echo "${5#*=}" >"/tmp/firmware/${5%=*}" ;;
+"-e query") cat <<END
+Configurations:        Default    Current    Next Boot
+*       NUM_OF_VFS     0          4          $(cat /tmp/firmware/NUM_OF_VFS)
+        SRIOV_EN       False(0)   False(0)   Value($(cat /tmp/firmware/SRIOV_EN))
+        LINK_TYPE_P1   IB(1)      ETH(2)     ETH(2)
+END
+esac
+`
+
+func TestVFFirmware(t *testing.T) {
+	r := standard(t)
+	r.Refuses(t, "hydra vf firmware "+pf0, 1, "mstflint")
+	r.Run(t, "rm -rf /tmp/firmware; mkdir /tmp/firmware; cd /tmp/firmware; echo 4 >NUM_OF_VFS; echo 0 >SRIOV_EN")
+	r.Write(t, "/tmp/firmware/mstconfig", mstconfigStandIn)
+	const firmware = "chmod +x /tmp/firmware/mstconfig; PATH=/tmp/firmware:$PATH hydra vf firmware "
+	r.Refuses(t, firmware+pf0, 0, "SRIOV_EN      off      off")
+	r.Refuses(t, firmware+pf0+" --set NUM_OF_VFS=8 --dry-run", 0, "from 4 to 8")
+	r.Refuses(t, firmware+pf0+" --set NUM_OF_VFS=8 --set ATS_ENABLED=on", 2, "has no ATS_ENABLED")
+	r.Refuses(t, firmware+management+" --set LINK_TYPE_P1=ib", 1, "could cut this host off")
+	r.Refuses(t, firmware+pf0+" --set sriov_en=True --set NUM_OF_VFS=8", 0, "a reboot is due")
+	r.Refuses(t, firmware+pf0, 0, "NUM_OF_VFS    4        8", "A reboot is due")
+	if writes := r.Run(t, "grep -v query /tmp/firmware/calls"); writes != "-d "+pf0Address+" -y set NUM_OF_VFS=8\n-d "+pf0Address+" -y set SRIOV_EN=1" {
+		t.Errorf("the tool was told:\n%s", writes)
+	}
+}
+
+// The script does what hydra does: each VF's driver ends up with its MAC.
+// "Bare" leaves the drivers with random ones, as many scripts do.
+const createByHand = `
+device=/sys/class/net/` + pf0 + `/device
+identities() { for i in 0 1 2 3 4 5 6; do ip link set ` + pf0 + ` vf $i mac 02:00:00:00:00:0$i vlan 100; done; }
+bare() { ip link set ` + pf0 + ` up; echo 7 >$device/sriov_numvfs; identities; }
+script() {
+	bare
+	for vf in $device/virtfn*; do
+		address=$(basename "$(readlink "$vf")")
+		echo "$address" >"$vf/driver/unbind"
+		echo "$address" >/sys/bus/pci/drivers_probe
+	done
+}
+tool() { hydra vf create ` + pf0 + ` --count 7 --vlan 100 >/dev/null 2>&1; }
+modprobe igbvf; virsh list >/dev/null
+for way in script tool bare; do
+	start=$EPOCHREALTIME; $way; echo "$start $EPOCHREALTIME"
+	udevadm settle; hydra vf delete ` + pf0 + ` >/dev/null 2>&1; ip link set ` + pf0 + ` down; udevadm settle
+done`
+
+func BenchmarkVFCreateAgainstScript(b *testing.B) {
+	r := standard(b)
+	var seconds [3][]float64
+	for b.Loop() {
+		for way, line := range strings.Split(r.Run(b, createByHand), "\n") {
+			var start, end float64
+			if _, err := fmt.Sscan(line, &start, &end); err != nil {
+				b.Fatal(err)
+			}
+			seconds[way] = append(seconds[way], end-start)
+		}
+	}
+	median := func(way int) float64 { return slices.Sorted(slices.Values(seconds[way]))[len(seconds[way])/2] }
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(median(0), "script-s")
+	b.ReportMetric(median(1), "hydra-s")
+	b.ReportMetric(median(2), "bare-s")
+	b.ReportMetric(median(1)/median(0), "hydra/script")
+	b.ReportMetric(median(1)/median(2), "hydra/bare")
+}

@@ -1,0 +1,89 @@
+package vf
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"hydra/internal/problem"
+)
+
+const rdmaDevices = "/sys/class/infiniband"
+
+// The kinds of RDMA in software.
+const (
+	SoftRoCE  = "rxe"
+	SoftIWARP = "siw"
+)
+
+// SoftDevice is an RDMA device in software.
+type SoftDevice struct {
+	Name   string `json:"name"`
+	Type   string `json:"type"`
+	Netdev string `json:"netdev"`
+}
+
+// SoftDevices lists the host's software RDMA devices by name.
+func SoftDevices() []SoftDevice {
+	entries, _ := os.ReadDir(rdmaDevices)
+	var devices []SoftDevice
+	for _, entry := range entries {
+		attribute := func(name string) string {
+			text, _ := readAttribute(filepath.Join(rdmaDevices, entry.Name(), name))
+			return text
+		}
+		// Only rxe has a parent; siw tells itself by its description.
+		if parent := attribute("parent"); parent != "" {
+			devices = append(devices, SoftDevice{Name: entry.Name(), Type: SoftRoCE, Netdev: parent})
+		} else if attribute("node_desc") == "Software iWARP stack" {
+			devices = append(devices, SoftDevice{Name: entry.Name(), Type: SoftIWARP, Netdev: attribute("ports/1/gid_attrs/ndevs/0")})
+		}
+	}
+	return devices
+}
+
+// AddSoftDevice loads the module and makes the device.
+func AddSoftDevice(ctx context.Context, device SoftDevice) error {
+	module := map[string]string{SoftRoCE: "rdma_rxe", SoftIWARP: "siw"}[device.Type]
+	if err := loadModule(ctx, module); err != nil {
+		return problem.New(fmt.Sprintf("this kernel cannot load %s: %v", module, err),
+			"install its extra modules (linux-modules-extra or kernel-modules-extra); Debian's kernel has no siw, and the RDMA stack of MLNX_OFED or DOCA has neither")
+	}
+	// Connections by address need this one; without it only plain verbs work.
+	_ = loadModule(ctx, "rdma_ucm")
+	err := netlink.RdmaLinkAdd(device.Name, device.Type, device.Netdev)
+	if errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENFILE) {
+		return problem.New(fmt.Sprintf("%s already has an RDMA device, or the name %s is taken", device.Netdev, device.Name), "see `rdma link`")
+	}
+	return err
+}
+
+// SoftDeviceHolders returns the processes that have an RDMA device open.
+func SoftDeviceHolders(name string) ([]Process, error) {
+	nodes := map[string][]string{}
+	files, _ := filepath.Glob("/sys/class/infiniband_verbs/*/ibdev")
+	for _, file := range files {
+		if device, _ := readAttribute(file); device == name {
+			nodes["/dev/infiniband/"+filepath.Base(filepath.Dir(file))] = []string{name}
+		}
+	}
+	holders, err := holdersOf(nodes)
+	return holders[name], err
+}
+
+// DeleteSoftDevice removes a software RDMA device that nobody has open.
+func DeleteSoftDevice(name string) error {
+	holders, err := SoftDeviceHolders(name)
+	if err != nil {
+		return err
+	}
+	if len(holders) > 0 {
+		return problem.New(fmt.Sprintf("%s has %s open", holders[0], name), "stop that process first")
+	}
+	return netlink.RdmaLinkDel(name)
+}

@@ -16,6 +16,7 @@ import (
 	"hydra/internal/host"
 	"hydra/internal/poll"
 	"hydra/internal/problem"
+	"hydra/labs/internal/image"
 	"hydra/labs/internal/record"
 	"hydra/vm"
 )
@@ -105,7 +106,7 @@ func guestLacks(ctx context.Context, conn *vm.Conn, machine *record.Machine) (*w
 	guest, err := conn.Inspect(ctx, machine.Domain())
 	switch {
 	case errors.Is(err, vm.ErrNoAgent):
-		return &wait{"its guest agent", "use an image that boots with a BIOS and has qemu-guest-agent"}, nil
+		return &wait{"its guest agent", "use an image that boots with a BIOS, and " + image.AddPackages}, nil
 	case err != nil:
 		return nil, fmt.Errorf("%w%s", err, consoleTail(machine.Domain()))
 	case guest.Failure != "":

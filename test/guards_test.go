@@ -108,7 +108,7 @@ func TestGuardsLeaveWhatIsInUse(t *testing.T) {
 }
 
 func TestGuardsRefuseASharedIOMMUGroup(t *testing.T) {
-	r := rig.For(t, "shared-group")
+	r := variant(t, "shared-group")
 	withStoppedVM(t, r, "theirs")
 	lab := writeLab(t, r, "shared", "networks: {rdma: {subnet: 192.168.100.0/24, pf: "+pf0+"}}\nvms: {vm1: {}}")
 	during(t, r, "before there are VFs", "true", "true", func(t *testing.T) { r.Refuses(t, "hydra up "+lab, 1, "shares IOMMU group", "ACS") })

@@ -19,29 +19,71 @@ const (
 	management            = "enp0s4"
 )
 
-var (
-	booted       *rig.Rig
-	bootStandard = sync.OnceValues(func() (*rig.Rig, error) { return rig.Boot("standard") })
-)
+// idle holds the standard rigs that no test has at the moment.
+var idle struct {
+	sync.Mutex
+	rigs []*rig.Rig
+}
 
-// standard returns the rig that tests share, and holds the test to leaving it
-// as it found it. Booting guests is what takes time, so check much per boot.
+// standard lends a test a rig, and holds it to leaving the rig as it found it.
+// Most of a rig's work is on one core, so tests run side by side, each in its
+// own. Booting guests is what takes time, so check much per boot.
 func standard(t testing.TB) *rig.Rig {
 	t.Helper()
-	r, err := bootStandard()
+	inParallel(t)
+	r, err := borrow()
 	if err != nil {
 		t.Fatal(err)
 	}
-	booted = r
 	before := r.Host(t)
-	t.Cleanup(func() { r.Unchanged(t, before) })
+	t.Cleanup(func() {
+		r.Unchanged(t, before)
+		if t.Failed() {
+			r.Close() // what is left in it would fail the next test too
+			return
+		}
+		idle.Lock()
+		defer idle.Unlock()
+		idle.rigs = append(idle.rigs, r)
+	})
 	return r
+}
+
+func borrow() (*rig.Rig, error) {
+	idle.Lock()
+	if last := len(idle.rigs) - 1; last >= 0 {
+		defer idle.Unlock()
+		r := idle.rigs[last]
+		idle.rigs = idle.rigs[:last]
+		return r, nil
+	}
+	idle.Unlock()
+	return rig.Boot("standard")
+}
+
+// variant boots a rig of another kind, for one test.
+func variant(t *testing.T, kind string) *rig.Rig {
+	t.Helper()
+	inParallel(t)
+	r, err := rig.Boot(kind)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(r.Close)
+	return r
+}
+
+// inParallel does nothing when all tests are to use one rig that was left up.
+func inParallel(t testing.TB) {
+	if test, ok := t.(*testing.T); ok && os.Getenv("HYDRA_RIG") == "" {
+		test.Parallel()
+	}
 }
 
 func TestMain(m *testing.M) {
 	code := m.Run()
-	if booted != nil {
-		booted.Close()
+	for _, r := range idle.rigs {
+		r.Close()
 	}
 	os.Exit(code)
 }

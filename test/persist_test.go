@@ -18,8 +18,13 @@ func TestPersistSurvivesAReboot(t *testing.T) {
 	t.Cleanup(func() { r.Run(t, "hydra softroce down") })
 	r.Run(t, "hydra softroce up "+management+" --persist")
 	withStoppedVM(t, r, "theirs")
-	t.Cleanup(func() { r.Run(t, "virsh destroy theirs || true; hydra vm detach theirs "+pf1) })
-	r.Run(t, "hydra vm attach theirs "+pf1+"/2; virsh autostart theirs")
+	t.Cleanup(func() {
+		r.Run(t, "virsh destroy theirs || true; hydra vm detach theirs "+pf1)
+		if vlan := r.VFs(t, pf1)[2].VLAN(); vlan != 12 {
+			t.Errorf("after the detach, the VF has VLAN %d", vlan)
+		}
+	})
+	r.Run(t, "hydra vm attach theirs "+pf1+"/2 --vlan 40; virsh autostart theirs")
 	lab := writeLab(t, r, "kept", "networks: {rdma: {subnet: 192.168.100.0/24, pf: "+pf0+", mac_range: 02:00:00:00:02:00}}\nvms: {vm1: {}}")
 	planned := up(t, r, lab, "--persist")
 	r.Guest(t, "kept-vm1", "echo precious >/root/data; sync")

@@ -57,7 +57,7 @@ func TestRefusalsComeBeforeTheFirstChange(t *testing.T) {
 }
 
 func TestRefusalsWithoutAnIOMMU(t *testing.T) {
-	r := rig.For(t, "no-iommu")
+	r := variant(t, "no-iommu")
 	before := r.Host(t)
 	refusesUp(t, r, "hydra up vf-pair.yaml", 1, "the IOMMU is off")
 	r.Refuses(t, "hydra plan softroce.yaml", 0, "SoftRoCE over virtio")

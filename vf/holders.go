@@ -11,13 +11,27 @@ import (
 	"hydra/internal/problem"
 )
 
-// Process is a process that has a device open.
+// Process is a process that has a device open or, with no PID, a kernel module.
 type Process struct {
 	PID  int    `json:"pid"`
 	Name string `json:"name"`
 }
 
-func (p Process) String() string { return fmt.Sprintf("process %d (%s)", p.PID, p.Name) }
+func (p Process) String() string {
+	if p.PID == 0 {
+		return "the kernel module " + p.Name
+	}
+	return fmt.Sprintf("process %d (%s)", p.PID, p.Name)
+}
+
+// Refusal is the error for a device that p has open.
+func (p Process) Refusal(device string) error {
+	fix := "stop that process first"
+	if p.PID == 0 {
+		fix = "stop the display manager, and run `modprobe -r " + p.Name + "`"
+	}
+	return problem.New(fmt.Sprintf("%s has %s open", p, device), fix)
+}
 
 // Holders returns, for each of these PCI functions, the processes that have it
 // open through VFIO, verbs or a GPU driver. Only root sees every process.
@@ -28,7 +42,16 @@ func Holders(addresses ...string) (map[string][]Process, error) {
 			functions[node] = append(functions[node], address)
 		}
 	}
-	return holdersOf(functions)
+	holders, err := holdersOf(functions)
+	// With mode setting on, the kernel itself keeps every NVIDIA GPU open.
+	if modeset, _ := readAttribute("/sys/module/nvidia_drm/parameters/modeset"); modeset == "Y" && err == nil {
+		for _, address := range addresses {
+			if linkName(devicePath(address, "driver")) == "nvidia" {
+				holders[address] = append(holders[address], Process{Name: "nvidia_drm"})
+			}
+		}
+	}
+	return holders, err
 }
 
 // holdersOf takes the devices behind each file in /dev.
@@ -105,7 +128,7 @@ func refuseIfOpen(addresses ...string) error {
 	}
 	for _, address := range addresses {
 		if processes := holders[address]; len(processes) > 0 {
-			return problem.New(fmt.Sprintf("%s has %s open", processes[0], address), "stop that process, or detach the device from its VM")
+			return processes[0].Refusal(address)
 		}
 	}
 	return nil

@@ -1,16 +1,19 @@
 package vf
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"net"
 	"slices"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"hydra/internal/poll"
 	"hydra/internal/problem"
 )
 
@@ -44,12 +47,15 @@ func ReadSettings(pf string) (map[int]Settings, error) {
 		return nil, err
 	}
 	message, err := requestVFs(ifindex)
-	if err != nil {
-		return nil, fmt.Errorf("read the VFs of %s: %w", pf, err)
-	}
 	all := parseVFs(message)
 	addOFED(pf, all)
-	return all, nil
+	switch {
+	case err == nil || len(all) > 0:
+		return all, nil
+	case errors.Is(err, unix.EMSGSIZE):
+		return nil, problem.New("this kernel cannot describe so many VFs of "+pf+" in one message", "use fewer VFs, or a newer kernel")
+	}
+	return nil, fmt.Errorf("read the VFs of %s: %w", pf, err)
 }
 
 // Configure changes those settings of a PF's VFs, by index, that differ from
@@ -124,9 +130,25 @@ func changes(pf string, link netlink.Link, index int, have, want Settings) []cha
 			return netlink.LinkSetVfState(link, index, uint32(state))
 		})},
 		{"rate", differs(have.MinRate, want.MinRate) || differs(have.MaxRate, want.MaxRate), func() error {
-			return netlink.LinkSetVfRate(link, index, first(want.MinRate, have.MinRate), first(want.MaxRate, have.MaxRate))
+			return onceLinked(pf, func() error {
+				return netlink.LinkSetVfRate(link, index, first(want.MinRate, have.MinRate), first(want.MaxRate, have.MaxRate))
+			})
 		}},
 	}
+}
+
+// onceLinked gives a refused change another try when the PF has its link. Some
+// cards judge a rate by the link's speed, and lose the link as VFs are made.
+func onceLinked(pf string, send func() error) error {
+	if err := send(); !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	name, _, _ := Netdev(pf)
+	_ = poll.Until(context.Background(), 15*time.Second, func() (bool, error) {
+		carrier, err := readAttribute(devicePath(pf, "net", name, "carrier"))
+		return carrier == "1", err
+	})
+	return send()
 }
 
 func differs[T comparable](have, want *T) bool {

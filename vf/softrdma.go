@@ -83,7 +83,7 @@ func DeleteSoftDevice(name string) error {
 		return err
 	}
 	if len(holders) > 0 {
-		return problem.New(fmt.Sprintf("%s has %s open", holders[0], name), "stop that process first")
+		return holders[0].Refusal(name)
 	}
 	return netlink.RdmaLinkDel(name)
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"strconv"
+	"strings"
 
 	"github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
@@ -126,6 +127,22 @@ func (c *Conn) DeleteVolume(ctx context.Context, pool, name string) error {
 			return err
 		}
 		return c.rpc.StorageVolDelete(volume, 0)
+	})
+}
+
+// DomainUsing returns a domain whose definition names a volume, as a disk or in a
+// backing chain, or "".
+func (c *Conn) DomainUsing(ctx context.Context, pool, name string) (string, error) {
+	return query(ctx, c, func() (string, error) {
+		handles, _, err := c.rpc.ConnectListAllDomains(1, 0)
+		for _, handle := range handles {
+			live, _ := c.rpc.DomainGetXMLDesc(handle, 0)
+			stored, _ := c.rpc.DomainGetXMLDesc(handle, libvirt.DomainXMLInactive)
+			if text := live + stored; strings.Contains(text, "'"+PoolPath(pool, name)+"'") || strings.Contains(text, "pool='"+pool+"' volume='"+name+"'") {
+				return handle.Name, nil
+			}
+		}
+		return "", err
 	})
 }
 

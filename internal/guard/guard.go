@@ -26,12 +26,26 @@ func NoInterface(nic *topology.Device) error {
 	return problem.New(nic.Address+" has no network interface on this host", "take it back from its VM, or bind it to its network driver")
 }
 
-// Lifeline refuses to disturb a NIC that the host is reached through.
+// Lifeline refuses to disturb a NIC that the host is reached through, itself or
+// by one of its VFs.
 func Lifeline(state *host.State, nic *topology.Device) error {
 	for _, link := range state.Network.Of(nic.Address) {
 		if link.Lifeline != "" {
 			return problem.New(fmt.Sprintf("%s carries %s, and changing it could cut this host off", link.Name, link.Lifeline),
 				"use another NIC, or move that traffic to one first")
+		}
+	}
+	return LifelineVF(state, nic)
+}
+
+// LifelineVF is Lifeline for a change that disturbs only a NIC's VFs.
+func LifelineVF(state *host.State, nic *topology.Device) error {
+	if nic.SRIOV == nil {
+		return nil
+	}
+	for _, device := range nic.SRIOV.VFs {
+		if err := Lifeline(state, device); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -82,7 +96,7 @@ func FreeFor(state *host.State, device *topology.Device, domain string) error {
 // networking is using.
 func Idle(state *host.State, device *topology.Device) error {
 	for _, process := range state.Holders[device.Address] {
-		return problem.New(fmt.Sprintf("%s has %s open", process, device.Address), "stop that process first")
+		return process.Refusal(device.Address)
 	}
 	if err := reserved(state, device); err != nil {
 		return err

@@ -61,6 +61,7 @@ func (w *world) catalog() Catalog {
 	}
 	kept, volatile, concurrent := plain, plain, plain
 	kept.Kept, volatile.Volatile, concurrent.Concurrent = true, true, true
+	concurrent.Height = 1
 	return Catalog{"plain": plain, "kept": kept, "volatile": volatile, "concurrent": concurrent}
 }
 
@@ -221,6 +222,17 @@ func TestAnUndoThatFailsStaysInTheJournal(t *testing.T) {
 			_ = w.down("lab", false)
 			w.expect(0, map[string]string{"other": "old/old", "pf": "old/old"})
 		})
+	}
+}
+
+func TestAGuestGoesBeforeYoungerThingsThatItStandsOn(t *testing.T) {
+	w := newWorld(t, "guest", "vf")
+	w.up("lab", set("concurrent", "guest", newA))
+	w.up("lab", set("volatile", "vf", newA))
+	var order []string
+	w.beforeWrite = func(target string) error { order = append(order, target); return nil }
+	if err := w.down("lab", false); err != nil || strings.Join(order, " ") != "guest vf" {
+		t.Errorf("undone in the order %v, %v", order, err)
 	}
 }
 

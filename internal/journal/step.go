@@ -95,6 +95,10 @@ type Resource struct {
 	Volatile bool
 	// Concurrent steps that follow each other run at the same time.
 	Concurrent bool
+	// Height orders a release: higher changes stand on lower ones, and are undone
+	// first whatever their age. After a reboot, what a guest stands on is made
+	// anew, and so is younger than the guest.
+	Height int
 	// Kept changes hold users' data and are undone only by a purge.
 	Kept bool
 }

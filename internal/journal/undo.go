@@ -10,11 +10,13 @@ import (
 	"sync"
 )
 
-// Owned returns what releasing owner would visit, newest first.
+// Owned returns what releasing owner would visit: highest first, then newest first.
 func Owned(entries []*Entry, catalog Catalog, owner string, purge bool) []*Entry {
-	return newestFirst(entries, func(e *Entry) bool {
+	owned := newestFirst(entries, func(e *Entry) bool {
 		return e.OwnedBy(owner) && (purge || !e.Done || !catalog[e.Kind].Kept)
 	})
+	slices.SortStableFunc(owned, func(a, b *Entry) int { return catalog[b.Kind].Height - catalog[a.Kind].Height })
+	return owned
 }
 
 func newestFirst(entries []*Entry, wanted func(*Entry) bool) []*Entry {

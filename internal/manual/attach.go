@@ -2,6 +2,7 @@ package manual
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -58,15 +59,18 @@ func (a Attach) Plan(state *host.State) (*change.Plan, error) {
 	if err := a.check(state, domain, functions); err != nil {
 		return nil, err
 	}
+	var memo map[string]string
 	if device.PF != nil {
-		err = a.planVF(state, plan, device)
+		memo, err = a.planVF(state, plan, device)
 	} else {
 		for _, function := range functions {
 			bind(plan, function.Address, state.Name(function), function)
 		}
 	}
 	for _, function := range functions {
-		plan.Steps = append(plan.Steps, steps.Attach(domain.Name, function.Address, describe(state, function)))
+		attach := steps.Attach(domain.Name, function.Address, describe(state, function))
+		attach.Memo = memo
+		plan.Steps = append(plan.Steps, attach)
 	}
 	return plan, err
 }
@@ -249,29 +253,34 @@ func bind(plan *change.Plan, function, name string, device *topology.Device) {
 	}
 }
 
-// planVF keeps the identity that a VF has, unless another is asked for.
-func (a Attach) planVF(state *host.State, plan *change.Plan, device *topology.Device) error {
+// planVF keeps the identity that a VF has, unless another is asked for. It
+// returns what restoring needs to give the VF its settings again after a reboot.
+func (a Attach) planVF(state *host.State, plan *change.Plan, device *topology.Device) (map[string]string, error) {
 	port, err := findPort(state, device.PF.Address)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	index := indexOf(device)
 	if err := port.checkSettings(map[int]vf.Settings{index: a.Settings}); err != nil {
-		return err
+		return nil, err
 	}
 	plan.Shared = steps.KeysOfPF(port.Address)
 	if !port.link.Up {
 		plan.Steps = append(plan.Steps, steps.LinkUp(port.Address, port.link.Name))
 	}
 	bind(plan, target(device), port.vfName(index), device)
-	have := port.facts.VFs[index]
 	needed := port.differences(index, a.Settings, identity.For(port.link.InfiniBand, state.ID, a.Domain, target(device)))
-	if needed != (vf.Settings{}) {
-		plan.Steps = append(plan.Steps, steps.Settings(port.Address, index, port.vfName(index), &have, needed))
+	plan.Steps = append(plan.Steps, port.settingsSteps(index, needed)...)
+	if !state.HasEntry(persist.PFPath(port.Address)) {
+		plan.Notes = append(plan.Notes, fmt.Sprintf("a reboot removes VFs, and %s cannot start without this one; `hydra vf create %s --count %d --persist` keeps them",
+			a.Domain, port.link.Name, len(port.SRIOV.VFs)))
 	}
-	if needed != (vf.Settings{}) || !state.HasEntry(persist.PFPath(port.Address)) {
-		plan.Notes = append(plan.Notes, fmt.Sprintf("to keep this VF as it is now across a reboot, run `hydra vf create %s --count %d --persist`",
-			port.link.Name, len(port.SRIOV.VFs)))
-	}
-	return nil
+	settings, err := json.Marshal(policy.Overlay(a.Settings, needed))
+	return map[string]string{memoVF: target(device), memoSettings: string(settings)}, err
 }
+
+// The memo of a VF's attach step.
+const (
+	memoVF       = "vf"
+	memoSettings = "settings"
+)

@@ -8,6 +8,7 @@ import (
 	"hydra/internal/change"
 	"hydra/internal/guard"
 	"hydra/internal/host"
+	"hydra/internal/journal"
 	"hydra/internal/problem"
 	"hydra/internal/steps"
 	"hydra/topology"
@@ -34,7 +35,16 @@ func Detach(state *host.State, domainName, deviceName string) (*change.Plan, err
 		return nil, err
 	}
 	plan := &change.Plan{Owner: change.AttachOwner(domainName, address), Release: true}
-	if slices.Contains(ours, address) {
+	// An interrupted detach of someone else's device leaves an entry too.
+	if slices.Contains(ours, address) && (domain == nil || !slices.ContainsFunc(state.Journal, func(entry *journal.Entry) bool {
+		return entry.OwnedBy(plan.Owner) && steps.IsDetach(entry.Step)
+	})) {
+		for _, other := range guard.Domains(state, address) {
+			if other.Name != domainName {
+				return nil, problem.New(fmt.Sprintf("%s has gone to the VM %s, so its driver and settings cannot be restored yet", address, other.Name),
+					"detach it from that VM first")
+			}
+		}
 		return plan, nil
 	}
 	if domain.Label != nil {

@@ -38,8 +38,12 @@ func SetFirmware(ctx context.Context, state *host.State, name string, wanted map
 		if settings[at].NextBoot == wanted[key] {
 			continue
 		}
-		if changes && firmware.IsLinkType(key) {
-			if err := cardIsNoLifeline(state, pf); err != nil {
+		if changes && key != "ATS_ENABLED" {
+			check := guard.LifelineVF
+			if firmware.IsLinkType(key) {
+				check = guard.Lifeline
+			}
+			if err := onWholeCard(state, pf, check); err != nil {
 				return nil, err
 			}
 		}
@@ -51,12 +55,12 @@ func SetFirmware(ctx context.Context, state *host.State, name string, wanted map
 	return plan, nil
 }
 
-// cardIsNoLifeline looks at both ports, since either one's address reaches the
+// onWholeCard looks at both ports, since either one's address reaches the
 // settings of both.
-func cardIsNoLifeline(state *host.State, pf *topology.Device) error {
+func onWholeCard(state *host.State, pf *topology.Device, check func(*host.State, *topology.Device) error) error {
 	card, _, _ := strings.Cut(pf.Address, ".")
 	for _, nic := range state.Topology.NICs() {
-		if err := guard.Lifeline(state, nic); err != nil && strings.HasPrefix(nic.Address, card+".") {
+		if err := check(state, nic); err != nil && strings.HasPrefix(nic.Address, card+".") {
 			return err
 		}
 	}

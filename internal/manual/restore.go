@@ -3,6 +3,8 @@ package manual
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -55,14 +57,14 @@ func (p port) planPersistence(ctx context.Context, plan *change.Plan, asked bool
 	return err
 }
 
-// lasting returns the VFs' settings, without what a lab has set for its own time.
+// lasting returns the VFs' settings, without what a lab or an attachment has set
+// for its own time.
 func (p port) lasting() map[int]vf.Settings {
 	all := map[int]vf.Settings{}
 	for index := range p.SRIOV.VFs {
 		settings := p.facts.VFs[index]
 		for _, entry := range p.state.Journal {
-			ofLab := len(change.Owners([]*journal.Entry{entry}, change.LabOwner(""))) > 0
-			if ofLab && entry.Key == (journal.Key{Kind: steps.KindVF, Target: steps.VFTarget(p.Address, index)}) {
+			if !entry.OwnedBy(change.PFOwner(p.Address)) && entry.Key == (journal.Key{Kind: steps.KindVF, Target: steps.VFTarget(p.Address, index)}) {
 				var before vf.Settings
 				_ = entry.Before.Decode(&before) // it was encoded from the same type
 				settings = policy.Overlay(settings, before)
@@ -76,6 +78,13 @@ func (p port) lasting() map[int]vf.Settings {
 // Restore brings back persisted VFs and SoftRoCE devices. It runs before libvirt
 // starts, so it never asks it anything. It returns its steps' summaries.
 func Restore(ctx context.Context, options change.Options) (summaries []string, err error) {
+	do := func(plan func(*host.State) (*change.Plan, error)) error {
+		outcome, err := change.Do(ctx, nil, options, plan)
+		if err == nil {
+			summaries = append(summaries, outcome.Summaries()...)
+		}
+		return err
+	}
 	err = persist.Each(func(record *persist.Record) error {
 		var appeared func() bool
 		var plan func(*host.State) (*change.Plan, error)
@@ -91,13 +100,32 @@ func Restore(ctx context.Context, options change.Options) (summaries []string, e
 		}
 		// Drivers may still be probing. Planning says what is wrong with one that never ends.
 		_ = poll.Until(ctx, time.Minute, func() (bool, error) { return appeared(), nil })
-		outcome, err := change.Do(ctx, nil, options, plan)
-		if err == nil {
-			summaries = append(summaries, outcome.Summaries()...)
+		if err := do(plan); err != nil || record.PF == nil {
+			return err
+		}
+		entries, err := journal.Read(journal.Dir)
+		for _, entry := range entries {
+			if pf, index, ok := steps.ParseVFTarget(entry.Memo[memoVF]); ok && pf == record.PF.Address && entry.Done {
+				err = errors.Join(err, do(func(state *host.State) (*change.Plan, error) { return restoreAttached(state, entry, pf, index) }))
+			}
 		}
 		return err
 	})
 	return summaries, err
+}
+
+// restoreAttached sets an attached VF up again in the attachment's own name, so
+// that detaching still takes those settings back.
+func restoreAttached(state *host.State, attach *journal.Entry, pf string, index int) (*change.Plan, error) {
+	port, err := findPort(state, pf)
+	if err != nil {
+		return nil, err
+	}
+	var want vf.Settings
+	if err := json.Unmarshal([]byte(attach.Memo[memoSettings]), &want); err != nil {
+		return nil, err
+	}
+	return &change.Plan{Owner: attach.Owners[0], Steps: port.settingsSteps(index, port.differences(index, want, vf.Settings{}))}, nil
 }
 
 func restorePF(state *host.State, saved *persist.PF) (*change.Plan, error) {

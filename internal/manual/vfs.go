@@ -188,9 +188,16 @@ func (p port) planSettings(plan *change.Plan, index int, want vf.Settings, while
 	if err := guard.Lifeline(p.state, device); err != nil {
 		return err
 	}
-	have := p.facts.VFs[index]
-	plan.Steps = append(plan.Steps, steps.Settings(p.Address, index, p.vfName(index), &have, needed))
+	plan.Steps = append(plan.Steps, p.settingsSteps(index, needed)...)
 	return nil
+}
+
+func (p port) settingsSteps(index int, needed vf.Settings) []journal.Step {
+	if needed == (vf.Settings{}) {
+		return nil
+	}
+	have := p.facts.VFs[index]
+	return []journal.Step{steps.Settings(p.Address, index, p.vfName(index), &have, needed)}
 }
 
 // Set asks for other settings on one VF.
@@ -216,6 +223,10 @@ func (s Set) Plan(ctx context.Context, state *host.State) (*change.Plan, error) 
 		return nil, err
 	}
 	plan := &change.Plan{Owner: change.PFOwner(port.Address)}
+	// A lab's spare VF that someone has set up for themselves must outlast the lab.
+	if s.Persist || !s.WhileInUse {
+		plan.Shared = steps.KeysOfPF(port.Address)
+	}
 	if err := port.planSettings(plan, s.Index, s.Settings, s.WhileInUse); err != nil {
 		return nil, err
 	}

@@ -40,6 +40,15 @@ func Overlay(layers ...vf.Settings) vf.Settings {
 	return merged
 }
 
+// Usable returns what a new VF needs beside its identity. An InfiniBand one may
+// start with its link forced down.
+func Usable(infiniBand bool) vf.Settings {
+	if infiniBand {
+		return vf.Settings{LinkState: new("auto")}
+	}
+	return vf.Settings{}
+}
+
 // Applied returns a VF's settings once want is set. Removing a VLAN removes the
 // priority and protocol of its tag too.
 func Applied(have, want vf.Settings) vf.Settings {

@@ -55,6 +55,7 @@ func (h *Host) Catalog() journal.Catalog {
 	volatile := func(r journal.Resource) journal.Resource { r.Volatile = true; return r }
 	kept := func(r journal.Resource) journal.Resource { r.Kept = true; return r }
 	concurrent := func(r journal.Resource) journal.Resource { r.Concurrent = true; return r }
+	at := func(height int, r journal.Resource) journal.Resource { r.Height = height; return r }
 	return journal.Catalog{
 		KindLink:     volatile(resource(readLink, writeLink)),
 		KindMTU:      volatile(resource(readMTU, writeMTU)),
@@ -65,11 +66,11 @@ func (h *Host) Catalog() journal.Catalog {
 		KindDisk:     kept(resource(readVolume, h.writeVolume)),
 		KindSeed:     resource(readVolume, h.writeVolume),
 		KindNetwork:  resource(h.readNetwork, h.writeNetwork),
-		KindDomain:   resource(h.readDomain, h.writeDomain),
-		KindPower:    concurrent(resource(h.readDomain, h.writePower)),
-		KindAttach:   resource(h.readAttach, h.writeAttach),
+		KindDomain:   at(1, resource(h.readDomain, h.writeDomain)),
+		KindPower:    at(2, concurrent(resource(h.readDomain, h.writePower))),
+		KindAttach:   at(1, resource(h.readAttach, h.writeAttach)),
 		KindSoftRDMA: volatile(resource(readSoftRDMA, writeSoftRDMA)),
-		KindFile:     resource(readFile, writeFile),
+		KindFile:     at(3, resource(readFile, writeFile)),
 		KindFirmware: resource(readFirmware, writeFirmware),
 	}
 }

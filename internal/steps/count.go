@@ -73,7 +73,7 @@ func (h *Host) writeCount(ctx context.Context, pf string, want countValue, paylo
 		return vf.SetAutoprobe(pf, want.Autoprobe)
 	}
 	if have.Count > 0 {
-		if err := h.removeVFs(ctx, pf); err != nil {
+		if err := h.removeVFs(ctx, pf, want.Count > 0); err != nil {
 			return err
 		}
 	}
@@ -91,7 +91,7 @@ func (h *Host) writeCount(ctx context.Context, pf string, want countValue, paylo
 	return err
 }
 
-func (h *Host) removeVFs(ctx context.Context, pf string) error {
+func (h *Host) removeVFs(ctx context.Context, pf string, needSettings bool) error {
 	// A VF whose driver is still binding looks for a moment as if a container had it.
 	const settle = 2 * time.Second
 	var obstacle error
@@ -104,6 +104,10 @@ func (h *Host) removeVFs(ctx context.Context, pf string) error {
 		if device == nil || device.SRIOV == nil {
 			return false, fs.ErrNotExist
 		}
+		// Removing VFs resets some cards.
+		if _, link := state.Network.Port(pf); link != nil && link.Lifeline != "" {
+			return false, fmt.Errorf("%w: %s", journal.ErrAdopted, guard.Use(link))
+		}
 		obstacle = guard.VFsRemovable(state, device)
 		return obstacle == nil, nil
 	})
@@ -113,7 +117,7 @@ func (h *Host) removeVFs(ctx context.Context, pf string) error {
 		return err
 	}
 	settings, err := vf.ReadSettings(pf)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err != nil && needSettings {
 		return err
 	}
 	if h.destroyed == nil {
@@ -142,7 +146,7 @@ func (h *Host) createVFs(pf string, count int, setup NewVFs) error {
 	all := map[int]vf.Settings{}
 	for index := range count {
 		earlier := identity.WithoutZeros(h.destroyed[pf][index])
-		all[index] = policy.Overlay(identity.OfVF(hostID, pf, index, observed.InfiniBand), policy.Applied(earlier, setup.Settings[index]))
+		all[index] = policy.Overlay(policy.Usable(observed.InfiniBand), identity.OfVF(hostID, pf, index, observed.InfiniBand), policy.Applied(earlier, setup.Settings[index]))
 	}
 	if err := vf.Configure(pf, all); err != nil {
 		return err

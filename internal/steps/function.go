@@ -2,6 +2,7 @@ package steps
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"strconv"
@@ -62,13 +63,23 @@ func writeDriver(ctx context.Context, function string, want vf.Binding, _ any) e
 	if err != nil {
 		return err
 	}
-	// QEMU closes a device a moment after it reports the removal. Bind names a
-	// holder that stays.
-	_ = poll.Until(ctx, 5*time.Second, func() (bool, error) {
-		holders, err := vf.Holders(address)
+	if err := awaitRelease(ctx, address); err != nil {
+		return err
+	}
+	return vf.Bind(ctx, address, want)
+}
+
+// awaitRelease allows for QEMU closing a device a moment after it reports the removal.
+func awaitRelease(ctx context.Context, address string) error {
+	var holders map[string][]vf.Process
+	err := poll.Until(ctx, 5*time.Second, func() (free bool, err error) {
+		holders, err = vf.Holders(address)
 		return len(holders) == 0, err
 	})
-	return vf.Bind(ctx, address, want)
+	if errors.Is(err, poll.ErrTimeout) {
+		return fmt.Errorf("%w: %w", journal.ErrInUse, holders[address][0].Refusal(address))
+	}
+	return err
 }
 
 // Settings changes the given settings of a VF. Have is nil for a VF that does
@@ -79,7 +90,9 @@ func Settings(pf string, index int, name string, have *vf.Settings, want vf.Sett
 	if have != nil {
 		before = journal.ValueOf(have).Only(after)
 	}
-	return step(KindVF, VFTarget(pf, index), "give "+name+" "+Describe(want), "restore the settings of "+name, before, after)
+	change := step(KindVF, VFTarget(pf, index), "give "+name+" "+Describe(want), "restore the settings of "+name, before, after)
+	change.Payload = want
+	return change
 }
 
 // Describe lists settings in words.
@@ -121,17 +134,24 @@ func readVF(_ context.Context, target string) (vf.Settings, error) {
 	return settings, nil
 }
 
-func writeVF(ctx context.Context, target string, want vf.Settings, _ any) error {
+func writeVF(ctx context.Context, target string, want vf.Settings, payload any) error {
 	have, err := readVF(ctx, target)
 	if err != nil {
 		return err
 	}
 	pf, index, _ := ParseVFTarget(target)
-	if err := vf.Configure(pf, map[int]vf.Settings{index: want}); err != nil || identity.Same(have, want) {
-		return err
+	if identity.Same(have, want) {
+		return vf.Configure(pf, map[int]vf.Settings{index: want})
 	}
 	address, err := resolve(target)
+	if undoing := payload == nil; undoing && err == nil {
+		// A plan has had its guards; by now the VF may have gone to another guest.
+		err = awaitRelease(ctx, address)
+	}
 	if err != nil {
+		return err
+	}
+	if err := vf.Configure(pf, map[int]vf.Settings{index: want}); err != nil {
 		return err
 	}
 	return vf.Rebind(ctx, address)

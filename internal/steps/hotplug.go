@@ -26,6 +26,9 @@ func Detach(domain, address, name string) journal.Step {
 	return Attach(domain, address, name).Reversed()
 }
 
+// IsDetach says whether Detach made a step.
+func IsDetach(s journal.Step) bool { return s.Kind == KindAttach && s.After["attached"] == false }
+
 func (h *Host) readAttach(ctx context.Context, target string) (attachValue, error) {
 	name, address, _ := strings.Cut(target, "/")
 	domain, err := h.Libvirt.Describe(ctx, name)

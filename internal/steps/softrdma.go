@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"hydra/internal/journal"
-	"hydra/internal/problem"
 	"hydra/vf"
 )
 
@@ -39,7 +38,7 @@ func writeSoftRDMA(ctx context.Context, target string, want existence, _ any) er
 		return vf.AddSoftDevice(ctx, device)
 	}
 	if holders, _ := vf.SoftDeviceHolders(device.Name); len(holders) > 0 {
-		return fmt.Errorf("%w: %w", journal.ErrInUse, problem.New(fmt.Sprintf("%s has it open", holders[0]), "stop that process first"))
+		return fmt.Errorf("%w: %w", journal.ErrInUse, holders[0].Refusal("it"))
 	}
 	return vf.DeleteSoftDevice(device.Name)
 }

@@ -111,6 +111,12 @@ func (h *Host) writeVolume(ctx context.Context, target string, want existence, p
 }
 
 func (h *Host) deleteVolume(ctx context.Context, pool, name string) error {
+	if domain, err := h.Libvirt.DomainUsing(ctx, pool, name); err != nil {
+		return err
+	} else if domain != "" {
+		// Not ErrInUse: what this disk is an overlay of must stay too.
+		return problem.New("the VM "+domain+" uses it", "remove it from that VM, and run this again")
+	}
 	state, err := h.readPool(ctx, pool)
 	if err != nil {
 		return err

@@ -20,6 +20,9 @@ import (
 	"hydra/vm"
 )
 
+// AddPackages is the advice for an image as its distribution ships it.
+const AddPackages = "add what a lab needs with `virt-customize -a IMAGE --install qemu-guest-agent,rdma-core,ibverbs-providers,perftest`"
+
 // Image is a base image on this machine.
 type Image struct {
 	vm.Image
@@ -56,7 +59,7 @@ func Find(name, dir, home string, qemu *vm.Account) (*Image, error) {
 		return image, nil
 	}
 	return nil, problem.Input(fmt.Sprintf("the image %s does not exist at %s", name, strings.Join(places, " or ")),
-		"put a cloud image there, or correct `image:` in the lab file")
+		"correct `image:` in the lab file, or put a cloud image there and "+AddPackages)
 }
 
 func candidates(name, dir, home string) []string {

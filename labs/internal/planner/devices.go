@@ -1,11 +1,13 @@
 package planner
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
 	"hydra/internal/guard"
 	"hydra/internal/journal"
+	"hydra/internal/problem"
 	"hydra/internal/steps"
 	"hydra/labs/internal/record"
 	"hydra/topology"
@@ -64,6 +66,10 @@ func (p *planner) planPort(port *port) error {
 	if mtu := p.largestMTU(port); port.link != nil && !port.infiniBand && mtu > port.link.MTU {
 		if err := guard.Lifeline(p.Host, port.Device); err != nil {
 			return err
+		}
+		if use := guard.Use(port.link); use != "" && !port.named {
+			return problem.New(fmt.Sprintf("the lab needs a larger MTU on %s, which the host uses: %s", port.name, use),
+				"name that PF with `pf:` to allow it, or name another")
 		}
 		p.add(nil, steps.MTU(port.Address, port.name, port.link.MTU, mtu))
 	}

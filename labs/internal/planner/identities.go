@@ -19,11 +19,12 @@ func (p *planner) identify(w wish, all []wish) error {
 	if port != nil {
 		function = port.vfAddress(w.placed.VF)
 	}
-	settings, err := p.identityOf(w, all, port != nil && port.infiniBand, function)
+	infiniBand := port != nil && port.infiniBand
+	settings, err := p.identityOf(w, all, infiniBand, function)
 	if err != nil {
 		return err
 	}
-	settings = policy.Overlay(settings, w.Policy)
+	settings = policy.Overlay(policy.Usable(infiniBand), settings, w.Policy)
 	if settings.PortGUID != nil {
 		w.placed.GUID = *settings.PortGUID
 	} else {

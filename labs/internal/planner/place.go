@@ -103,7 +103,7 @@ func (p *planner) stillOurs(port *port, w wish) error {
 }
 
 func (p *planner) take(w wish, port *port, index int) {
-	port.taken[index] = true
+	port.taken[index], port.named = true, port.named || w.PF != ""
 	w.placed.PF, w.placed.VF, w.placed.Transport = port.Address, index, port.transport()
 }
 

@@ -140,6 +140,14 @@ func TestPlacement(t *testing.T) {
 			host: func(b bench) { b.nic(0, true).SRIOV = nil },
 			want: virtio, note: "mlx0 has no SR-IOV",
 		},
+		"an unplugged InfiniBand port does not beat live RoCE": {
+			host: func(b bench) {
+				ib := b.nic(0, true)
+				ib.link.InfiniBand, ib.link.Up, ib.RDMA[0].Ports = true, false, []topology.RDMAPort{{State: "DOWN"}}
+				b.nic(0, true)
+			},
+			want: "mlx1/0 hardware, mlx1/1 hardware", note: "mlx0 has no link",
+		},
 		"a pinned PF is used": {
 			host:    func(b bench) { b.nic(0, true); b.nic(0, true) },
 			network: "pf: mlx5_1", want: "mlx1/0 hardware, mlx1/1 hardware",
@@ -188,6 +196,7 @@ func TestObstacles(t *testing.T) {
 		"could cut this host off":      {func(b bench) { b.nic(0, true).link.Lifeline = "an ssh session" }, "pf: mlx0", pair},
 		`"nope" is not a NIC`:          {func(b bench) { b.nic(0, true) }, "pf: nope", pair},
 		"is InfiniBand, whose VFs":     {func(b bench) { b.nic(0, false); b.nic(0, true).link.InfiniBand = true }, "vlan: 5", pair},
+		"needs a larger MTU":           {func(b bench) { b.nic(0, true).link.Uppers = []string{"bond0"} }, "mtu: 9000", pair},
 		"of memory":                    {func(bench) {}, "", "vm1: {memory: 64GiB}"},
 		"smaller than its image":       {func(bench) {}, "", "vm1: {disk: 1GiB}"},
 		// Running out of one kind must not split a network over two.

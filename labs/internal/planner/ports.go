@@ -22,6 +22,8 @@ type port struct {
 	facts            *host.Port      // nil if unknown
 	link             *host.Interface // nil if unknown
 	rdma, infiniBand bool
+	// named is true if the lab file asks for this port.
+	named bool
 	// vfs are the VFs that exist, and capacity is how many can be had.
 	vfs      []*topology.Device
 	capacity int
@@ -86,6 +88,15 @@ func (p *port) linkRank() int {
 	return 1
 }
 
+// isUnplugged can tell on Ethernet only while the interface is up, and only
+// without VFs, whose links may be forced up.
+func (p *port) isUnplugged() bool {
+	if p.infiniBand && len(p.RDMA) > 0 && len(p.RDMA[0].Ports) > 0 {
+		return p.RDMA[0].Ports[0].State == "DOWN"
+	}
+	return p.link != nil && p.link.Up && !p.link.Carrier && len(p.vfs) == 0
+}
+
 func (p *port) vfName(index int) string { return fmt.Sprintf("VF %d of %s", index, p.name) }
 
 // vfAddress is empty if the VF does not exist and its place is unknown.
@@ -113,7 +124,7 @@ func (p *planner) unavailable(port *port) error {
 
 // unwise says why a port is not chosen unless the lab names it.
 func (p *planner) unwise(port *port) error {
-	if port.link != nil && port.link.Up && !port.link.Carrier && len(port.vfs) == 0 {
+	if port.isUnplugged() {
 		return problem.New(port.name+" has no link", "connect it, or name it with `pf:` to use it anyway")
 	}
 	return guard.Lifeline(p.Host, port.Device)

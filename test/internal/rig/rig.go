@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,6 +23,9 @@ import (
 )
 
 const commandLimit = 15 * time.Minute
+
+// booted numbers the rigs of this process.
+var booted atomic.Int32
 
 // Rig is a running emulated host.
 type Rig struct {
@@ -47,7 +51,7 @@ func Boot(variant string) (*Rig, error) {
 		return &Rig{environment: os.Environ()}, nil
 	}
 	r := &Rig{owner: exec.Command(Script("up"), "--attached")}
-	r.environment = append(os.Environ(), fmt.Sprintf("HYDRA_RIG=test%d", os.Getpid()), "HYDRA_RIG_VARIANT="+variant)
+	r.environment = append(os.Environ(), fmt.Sprintf("HYDRA_RIG=test%d-%d", os.Getpid(), booted.Add(1)), "HYDRA_RIG_VARIANT="+variant)
 	var log bytes.Buffer
 	r.owner.Env, r.owner.Stderr = r.environment, &log
 	stdin, inErr := r.owner.StdinPipe()
@@ -61,17 +65,6 @@ func Boot(variant string) (*Rig, error) {
 		return nil, fmt.Errorf("the %s rig did not start:\n%s", variant, &log)
 	}
 	return r, nil
-}
-
-// For boots a rig that lasts as long as one test.
-func For(t testing.TB, variant string) *Rig {
-	t.Helper()
-	r, err := Boot(variant)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(r.Close)
-	return r
 }
 
 // Close ends a rig that Boot started.

@@ -13,9 +13,15 @@ build_cloud() {
 	bootstrap "$tree" "${cloud_packages[*]}"
 	echo uninitialized >"$tree/etc/machine-id"
 	echo '/dev/vda1 / ext4 defaults 0 0' >"$tree/etc/fstab"
-	# RSA key generation alone can take minutes under two layers of emulation.
-	echo 'ssh_genkeytypes: [ed25519]' >"$tree/etc/cloud/cloud.cfg.d/rig.cfg"
+	# Each of cloud-init's modules takes many seconds under two layers of
+	# emulation, so those that have nothing to do with hydra's seed are left out.
+	cat >"$tree/etc/cloud/cloud.cfg.d/rig.cfg" <<-END
+		cloud_init_modules: [write_files, set_hostname]
+		cloud_config_modules: []
+		cloud_final_modules: [scripts_per_boot]
+	END
 	chroot "$tree" systemctl --quiet enable systemd-networkd
-	chroot "$tree" systemctl --quiet mask ldconfig systemd-firstboot
+	chroot "$tree" systemctl --quiet mask ldconfig systemd-firstboot systemd-binfmt proc-sys-fs-binfmt_misc.automount \
+		ssh sshd-keygen e2scrub_reap getty@tty1 getty-static serial-getty@ttyS0 systemd-journal-catalog-update
 	guest_disk "$tree" "$cloud_image" quiet
 }

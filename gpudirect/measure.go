@@ -93,11 +93,16 @@ func measure(ctx context.Context, server, client Endpoint) (float64, error) {
 	if err := client.reach(ctx, server.Address); err != nil {
 		return 0, err
 	}
-	gbps, err := writeBandwidth(ctx, server, client, "-n", strconv.Itoa(pilotWrites))
+	var options []string
+	if !server.Hardware || !client.Hardware {
+		// Software answers only when it gets a CPU, so wait 1 s to resend, not 67 ms.
+		options = []string{"-u", "18"}
+	}
+	gbps, err := writeBandwidth(ctx, server, client, append(options, "-n", strconv.Itoa(pilotWrites)))
 	if err != nil || gbps < slowGbps {
 		return gbps, err
 	}
-	return writeBandwidth(ctx, server, client, "-D", strconv.Itoa(testSeconds))
+	return writeBandwidth(ctx, server, client, append(options, "-D", strconv.Itoa(testSeconds)))
 }
 
 // reach spares the minutes that perftest takes to give up on a silent peer. It
@@ -117,7 +122,7 @@ func (e Endpoint) reach(ctx context.Context, peer netip.Addr) error {
 	return nil
 }
 
-func writeBandwidth(ctx context.Context, server, client Endpoint, length ...string) (float64, error) {
+func writeBandwidth(ctx context.Context, server, client Endpoint, options []string) (float64, error) {
 	// Below the ephemeral range, and unlikely to meet another run's server.
 	port := 19000 + rand.IntN(10000)
 	// Whichever side fails first explains the run, and ends the other.
@@ -126,7 +131,7 @@ func writeBandwidth(ctx context.Context, server, client Endpoint, length ...stri
 	defer func() { fail(nil); <-served }()
 	go func() {
 		defer close(served)
-		if _, err := server.perftest(ctx, port, length); err != nil {
+		if _, err := server.perftest(ctx, port, options); err != nil {
 			fail(err)
 		}
 	}()
@@ -134,7 +139,7 @@ func writeBandwidth(ctx context.Context, server, client Endpoint, length ...stri
 	var gbps float64
 	err := server.awaitListener(ctx, port)
 	if err == nil {
-		gbps, err = client.perftest(ctx, port, length, server.Address.String())
+		gbps, err = client.perftest(ctx, port, options, server.Address.String())
 	}
 	if err != nil {
 		fail(err)
@@ -143,12 +148,12 @@ func writeBandwidth(ctx context.Context, server, client Endpoint, length ...stri
 	return gbps, context.Cause(ctx)
 }
 
-func (e Endpoint) perftest(ctx context.Context, port int, length []string, peer ...string) (float64, error) {
+func (e Endpoint) perftest(ctx context.Context, port int, options []string, peer ...string) (float64, error) {
 	// MiB/s is left as the unit: in Gb/s, two decimals would round a slow link to nothing.
 	command := slices.Concat([]string{
 		"timeout", strconv.Itoa(limitSeconds), "ib_write_bw", "-F", "-d", e.Device, "-x", strconv.Itoa(e.GIDIndex),
 		"-p", strconv.Itoa(port), "-s", strconv.Itoa(messageBytes),
-	}, length, peer)
+	}, options, peer)
 	output, exitCode, err := e.Run(ctx, command...)
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", e.Name, err)

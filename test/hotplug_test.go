@@ -10,22 +10,22 @@ import (
 	"hydra/test/internal/rig"
 )
 
-// hostdevs counts a domain's host devices in its live and stored definitions.
-func hostdevs(t *testing.T, r *rig.Rig, domain string, live, stored int) {
+// hostdevs counts the domain's host devices in its live and stored definitions.
+func hostdevs(t *testing.T, r *rig.Rig, live, stored int) {
 	t.Helper()
-	got := r.Run(t, fmt.Sprintf(`for flag in "" --inactive; do virsh dumpxml $flag %s | grep -c '<hostdev' || true; done`, domain))
+	got := r.Run(t, `for flag in "" --inactive; do virsh dumpxml $flag theirs | grep -c '<hostdev' || true; done`)
 	if want := fmt.Sprintf("%d\n%d", live, stored); got != want {
 		t.Errorf("want %q host devices live and stored, got %q", want, got)
 	}
 }
 
 // guestSees waits until a guest's interfaces and PCI devices include something, or do not.
-func guestSees(t *testing.T, r *rig.Rig, domain, text string, want bool) {
+func guestSees(t *testing.T, r *rig.Rig, text string, want bool) {
 	t.Helper()
 	until := map[bool]string{true: "until", false: "while"}[want]
 	script := fmt.Sprintf(`timeout 60 sh -c '%s grep -qs %s /sys/class/net/*/address /sys/bus/pci/devices/*/device; do sleep 0.2; done'`, until, text)
-	if result := r.Guest(t, domain, script); result.ExitCode != 0 {
-		t.Errorf("that %s sees %s should be %v: %s", domain, text, want, result)
+	if result := r.Guest(t, "theirs", script); result.ExitCode != 0 {
+		t.Errorf("that the guest sees %s should be %v: %s", text, want, result)
 	}
 }
 
@@ -41,9 +41,9 @@ func TestHotplug(t *testing.T) {
 	// A VF that a stopped VM gets is there when it starts, and can then be unplugged.
 	attach(t, pf0+"/1 --mac 02:00:00:00:00:01")
 	r.Run(t, `virsh start theirs; timeout 600 sh -c 'until virsh dumpxml theirs | grep -q "state=.connected"; do sleep 1; done'`)
-	guestSees(t, r, "theirs", "02:00:00:00:00:01", true)
+	guestSees(t, r, "02:00:00:00:00:01", true)
 	detach(t, pf0)
-	hostdevs(t, r, "theirs", 0, 0)
+	hostdevs(t, r, 0, 0)
 	host, before := r.Host(t), r.Run(t, describe)
 	leftNothing := func(t *testing.T) {
 		t.Helper()
@@ -57,21 +57,21 @@ func TestHotplug(t *testing.T) {
 		for round := range 10 {
 			mac := fmt.Sprintf("02:00:00:00:01:%02x", round)
 			attach(t, pf1+" --vlan 20 --mac "+mac)
-			guestSees(t, r, "theirs", mac, true)
+			guestSees(t, r, mac, true)
 			if round == 0 {
-				hostdevs(t, r, "theirs", 1, 1)
+				hostdevs(t, r, 1, 1)
 				r.Refuses(t, "hydra vm attach theirs "+pf1+"/0", 0, "Nothing to change")
 			}
 			detach(t, pf1+"/0")
 		}
-		guestSees(t, r, "theirs", "0x10ca", false)
+		guestSees(t, r, "0x10ca", false)
 		leftNothing(t)
 	})
 
 	t.Run("a GPU, its nearest VF, and then no port is free", func(t *testing.T) {
 		attach(t, "82:00.0")
 		attach(t, "nearest")
-		guestSees(t, r, "theirs", "0x1050", true)
+		guestSees(t, r, "0x1050", true)
 		var listed listing
 		r.JSON(t, "hydra vf list -o json "+pf1, &listed)
 		if vf := listed.PFs[0].VFs[0]; strings.Join(vf.VMs, " ") != "theirs" || vf.Driver != "vfio-pci" {
@@ -83,10 +83,10 @@ func TestHotplug(t *testing.T) {
 		r.Refuses(t, "timeout -s KILL 60 hydra vf delete "+pf1, 1, "belongs to the VM theirs (running)")
 		r.Refuses(t, "hydra vf set "+pf1+" 0 --max-rate 100", 1, "--while-in-use")
 		r.Run(t, "hydra vf set "+pf1+" 0 --max-rate 100 --while-in-use; hydra vf set "+pf1+" 0 --max-rate 0 --while-in-use")
-		hostdevs(t, r, "theirs", 2, 2)
+		hostdevs(t, r, 2, 2)
 		detach(t, pf1)
 		detach(t, gpu1)
-		hostdevs(t, r, "theirs", 0, 0)
+		hostdevs(t, r, 0, 0)
 		if driver := r.Run(t, "basename $(readlink /sys/bus/pci/devices/"+gpu1+"/driver)"); driver != "virtio-pci" {
 			t.Errorf("the GPU is left on %s", driver)
 		}
@@ -94,23 +94,23 @@ func TestHotplug(t *testing.T) {
 
 	t.Run("a paused guest cannot let go", func(t *testing.T) {
 		attach(t, pf1+"/1 --vlan 30")
-		guestSees(t, r, "theirs", "0x10ca", true)
+		guestSees(t, r, "0x10ca", true)
 		r.Run(t, "virsh suspend theirs")
 		r.Refuses(t, "timeout -s KILL 60 hydra vm detach theirs "+pf1+"/1 --timeout 3s", 1, "did not let go within 3s", "theirs still has")
-		hostdevs(t, r, "theirs", 1, 1)
+		hostdevs(t, r, 1, 1)
 		if vlan := r.VFs(t, pf1)[1].VLAN(); vlan != 30 {
 			t.Errorf("the VF's VLAN became %d under the guest", vlan)
 		}
 		r.Run(t, "virsh resume theirs")
 		detach(t, pf1+"/1")
-		hostdevs(t, r, "theirs", 0, 0)
+		hostdevs(t, r, 0, 0)
 		driversSeeTheMACs(t, r, pf1)
 	})
 
 	t.Run("a whole PF", func(t *testing.T) {
 		r.Run(t, "hydra vf delete "+pf0)
 		attach(t, pf0+" --whole")
-		guestSees(t, r, "theirs", "0x10c9", true)
+		guestSees(t, r, "0x10c9", true)
 		detach(t, pf0Address)
 		r.Run(t, "udevadm settle; ip link show "+pf0)
 	})

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+
 	"hydra/test/internal/rig"
 )
 
@@ -89,7 +91,7 @@ func TestVFPolicies(t *testing.T) {
 	})
 
 	t.Run("what is wrong or unsupported changes nothing", func(t *testing.T) {
-		state := r.Run(t, "ip link show "+pf0)
+		state := r.VFs(t, pf0)
 		for flags, says := range map[string]string{
 			"set PF 2 --vlan 9 --mac 01:00:5e:00:00:01":                            "multicast",
 			"set PF 2 --trust off --vlan 4096":                                     "not a VLAN ID",
@@ -107,8 +109,8 @@ func TestVFPolicies(t *testing.T) {
 		// Only the driver knows of these, so they are tried and rolled back.
 		r.Refuses(t, "hydra vf set "+pf0+" 2 --vlan 9 --max-rate 100G", 1, "refused the rate", "were undone")
 		r.Refuses(t, "hydra vf create "+pf0+" --count 2 --vlan 9 --max-rate 100G", 1, "refused the rate", "were undone")
-		if now := r.Run(t, "ip link show "+pf0); now[strings.Index(now, "vf 0"):] != state[strings.Index(state, "vf 0"):] {
-			t.Errorf("before:\n%s\nafter:\n%s", state, now)
+		if diff := cmp.Diff(state, r.VFs(t, pf0)); diff != "" {
+			t.Errorf("(-before +after):\n%s", diff)
 		}
 	})
 

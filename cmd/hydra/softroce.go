@@ -66,7 +66,7 @@ func newSoftRoCEDownCommand() *cobra.Command {
 		Args:    cobra.MaximumNArgs(1),
 	}
 	changer := newChanger(cmd)
-	cmd.RunE = func(cmd *cobra.Command, names []string) (err error) {
+	cmd.RunE = func(_ *cobra.Command, names []string) (err error) {
 		if err := host.RequireRoot("change this host"); err != nil {
 			return err
 		}

@@ -49,7 +49,7 @@ type Lab struct {
 	File []byte `json:"file"`
 }
 
-// PFPath, SoftRDMAPath and LabPath name the files. Their keys hold no slashes.
+// PFPath names a record's file by the PF's address.
 func PFPath(address string) string { return filepath.Join(Dir, "pf-"+address+".json") }
 
 // SoftRDMAPath is by the interface.

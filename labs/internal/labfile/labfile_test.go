@@ -3,7 +3,9 @@ package labfile
 import (
 	"encoding/binary"
 	"net/netip"
+	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -93,6 +95,8 @@ func TestMistakesAreNamed(t *testing.T) {
 		`"../x" cannot be a name`:                                               edit("train", "../x"),
 		`"vm1" is given twice, first on line 7`:                                 edit("vm2", "vm1"),
 		"lab.yaml:7: this line is indented with a tab":                          edit("  vm1", "\tvm1"),
+		"lab.yaml:2: this line has a no-break space":                            edit("name: ", "name:\u00a0"),
+		"is a Markdown fence":                                                   "```yaml\n" + minimal + "```\n",
 		"use a newer hydra":                                                     edit("version: 1", "version: 2\nhosts: {}"),
 		"the lab has no name":                                                   edit("name: train\n", ""),
 		"the VM has no image":                                                   edit("image: debian-13.qcow2, ", ""),
@@ -127,6 +131,21 @@ func TestTheExamplesLoad(t *testing.T) {
 	for _, path := range examples {
 		if lab, err := Load(path); err != nil || lab.Name+".yaml" != filepath.Base(path) {
 			t.Errorf("%s: %v", path, err)
+		}
+	}
+}
+
+func TestTheDocumentedLabsLoad(t *testing.T) {
+	for _, page := range []string{"README.md", "docs/lab-file.md"} {
+		text, _ := os.ReadFile("../../../" + page)
+		blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(text, -1)
+		if len(blocks) == 0 {
+			t.Errorf("%s shows no lab", page)
+		}
+		for _, block := range blocks {
+			if _, err := Parse(page, block[1]); err != nil {
+				t.Error(err)
+			}
 		}
 	}
 }

@@ -118,12 +118,22 @@ func fits(node *yaml.Node, depth int, budget *int) bool {
 	return !slices.ContainsFunc(node.Content, func(child *yaml.Node) bool { return !fits(child, depth-1, budget) })
 }
 
-var tabIndent = regexp.MustCompile(`(?m)^ *\t[ \t]*[^#\s]`)
+// lookalikes break YAML in ways that its own errors do not name.
+var lookalikes = []struct {
+	pattern    *regexp.Regexp
+	cause, fix string
+}{
+	{regexp.MustCompile(`(?m)^ *\t[ \t]*[^#\s]`), "is indented with a tab", "indent with spaces; YAML allows no tabs there"},
+	{regexp.MustCompile(`(?m)^[^#\n]*\x{a0}`), "has a no-break space, as text from a web page may", "replace it with a plain space"},
+	{regexp.MustCompile("(?m)^```"), "is a Markdown fence", "remove it"},
+}
 
 func syntaxError(name string, text []byte, err error) error {
-	if at := tabIndent.FindIndex(text); at != nil {
-		line := 1 + bytes.Count(text[:at[0]], []byte("\n"))
-		return problem.Input(fmt.Sprintf("%s:%d: this line is indented with a tab", name, line), "indent with spaces; YAML allows no tabs there")
+	for _, lookalike := range lookalikes {
+		if at := lookalike.pattern.FindIndex(text); at != nil {
+			line := 1 + bytes.Count(text[:at[0]], []byte("\n"))
+			return problem.Input(fmt.Sprintf("%s:%d: this line %s", name, line, lookalike.cause), lookalike.fix)
+		}
 	}
 	cause := strings.TrimPrefix(err.Error(), "yaml: ")
 	if strings.Contains(cause, "UTF-8") || strings.Contains(cause, "control characters") {

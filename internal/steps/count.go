@@ -8,6 +8,8 @@ import (
 	"maps"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"hydra/internal/guard"
 	"hydra/internal/host"
 	"hydra/internal/identity"
@@ -85,10 +87,13 @@ func (h *Host) writeCount(ctx context.Context, pf string, want countValue, paylo
 		return err
 	}
 	addresses, err := vf.Addresses(pf)
+	// A driver spends most of its probe waiting for the card, so they go side by side.
+	var probes errgroup.Group
+	probes.SetLimit(8)
 	for _, address := range addresses {
-		err = errors.Join(err, vf.Probe(address))
+		probes.Go(func() error { return vf.Probe(address) })
 	}
-	return err
+	return errors.Join(err, probes.Wait())
 }
 
 func (h *Host) removeVFs(ctx context.Context, pf string, needSettings bool) error {

@@ -87,17 +87,22 @@ func Measure(ctx context.Context, server, client Endpoint) Result {
 	return result
 }
 
-// measure first times a fixed number of writes. A timed run counts only those
-// that complete within its middle seconds, which on a very slow link may be none.
 func measure(ctx context.Context, server, client Endpoint) (float64, error) {
 	if err := client.reach(ctx, server.Address); err != nil {
 		return 0, err
 	}
-	var options []string
-	if !server.Hardware || !client.Hardware {
-		// Software answers only when it gets a CPU, so wait 1 s to resend, not 67 ms.
-		options = []string{"-u", "18"}
+	gbps, err := pilotThenTimed(ctx, server, client)
+	if perftest.BrokeOff(err) && (!server.Hardware || !client.Hardware) {
+		// Software answers only when it gets a CPU, which a busy host may not give it
+		// in time. Waiting 1 s to resend, not 67 ms, costs bandwidth, so it comes second.
+		return pilotThenTimed(ctx, server, client, "-u", "18")
 	}
+	return gbps, err
+}
+
+// pilotThenTimed first times a fixed number of writes. A timed run counts only
+// those that complete within its middle seconds, which on a very slow link may be none.
+func pilotThenTimed(ctx context.Context, server, client Endpoint, options ...string) (float64, error) {
 	gbps, err := writeBandwidth(ctx, server, client, append(options, "-n", strconv.Itoa(pilotWrites)))
 	if err != nil || gbps < slowGbps {
 		return gbps, err

@@ -35,6 +35,20 @@ func TestSoftwareOnEitherSideIsSoftRoCE(t *testing.T) {
 	}
 }
 
+func TestOnlySoftwareGetsASecondMorePatientTry(t *testing.T) {
+	for hardware, want := range map[bool]Verdict{false: SoftRoCE, true: Failed} {
+		busy := Endpoint{Hardware: hardware, Run: func(_ context.Context, command ...string) (string, int, error) {
+			if slices.Contains(command, "ib_write_bw") && !slices.Contains(command, "-u") {
+				return " Completion with error at client", 1, nil
+			}
+			return goodRun, 0, nil
+		}}
+		if got := Measure(t.Context(), standIn("server", true, goodRun, 0), busy); got.Verdict != want {
+			t.Errorf("hardware %v: got %+v", hardware, got)
+		}
+	}
+}
+
 func TestAFailureHasItsCauseAndNoFigure(t *testing.T) {
 	for want, sides := range map[string][2]Endpoint{
 		"server: perftest is not installed": {standIn("server", true, "", 127), standIn("client", true, "", -1)},

@@ -2,6 +2,7 @@
 package perftest
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -20,6 +21,17 @@ type Failure struct {
 }
 
 func (f *Failure) Error() string { return f.Cause }
+
+const (
+	completionError = "Completion with error"
+	peerEnded       = "Failed to exchange data"
+)
+
+// BrokeOff says whether a run connected and then failed, as either side sees that.
+func BrokeOff(err error) bool {
+	failure, ok := errors.AsType[*Failure](err)
+	return ok && (strings.Contains(failure.Cause, completionError) || strings.Contains(failure.Cause, peerEnded))
+}
 
 // perftest's MB always meant MiB.
 const gbpsPerMiB = 8 * (1 << 20) / 1e9
@@ -43,8 +55,8 @@ var complaints = []struct {
 	{"Couldn't connect to", Failure{"the peer cannot be reached over IP", "check that both sides are on one VLAN, and that their ports are cabled together"}},
 	{"Unable to perform rdma_client", Failure{"the RDMA connection manager cannot reach the peer", "check the addresses, and that no GUID is zero"}},
 	{"Failed to modify QP", Failure{"there is no RDMA route to the peer", "check that both sides have an address in one subnet"}},
-	{"Completion with error", Failure{"an RDMA write failed on its way", "check that the MTU is the same along the path, and that the peer still runs"}},
-	{"Failed to exchange data", Failure{"the peer ended early or runs another perftest", "use one version of perftest on both sides"}},
+	{completionError, Failure{"an RDMA write failed on its way", "check that the MTU is the same along the path, and that the peer still runs"}},
+	{peerEnded, Failure{"the peer ended early or runs another perftest", "use one version of perftest on both sides"}},
 }
 
 // ReadBandwidth returns the rows of a bandwidth test, or a *Failure.

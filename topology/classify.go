@@ -100,6 +100,7 @@ func inferVFs(devices []*Device) {
 		parent *Device
 		vendor uint16
 	}
+	inferGPUVFs(devices)
 	pfs := map[card][]*Device{}
 	for _, d := range devices {
 		if d.Kind == KindNIC && d.Parent != nil && !isVFChip(d) {
@@ -115,6 +116,25 @@ func inferVFs(devices []*Device) {
 		d.Kind = KindVF
 		if len(candidates) == 1 {
 			candidates[0].adopt(d)
+		}
+	}
+}
+
+// inferGPUVFs serves the same captures. The VFs of an NVIDIA GPU have its own
+// device ID, and start at function 4 of its slot.
+func inferGPUVFs(devices []*Device) {
+	for _, pf := range devices {
+		bus, isFirst := strings.CutSuffix(pf.Address, "00.0")
+		if pf.Kind != KindGPU || pf.VendorID != vendorNVIDIA || !isFirst {
+			continue
+		}
+		twins := slices.DeleteFunc(slices.Clone(devices), func(d *Device) bool {
+			return d == pf || d.Kind != KindGPU || d.DeviceID != pf.DeviceID || !strings.HasPrefix(d.Address, bus)
+		})
+		if len(twins) > 0 && twins[0].Address == bus+"00.4" {
+			for _, vf := range twins {
+				pf.adopt(vf)
+			}
 		}
 	}
 }

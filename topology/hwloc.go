@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -138,7 +139,15 @@ func (r *hwlocReader) readObject(object, parent *element, place hwlocPlace) (hwl
 
 // nodeOf goes by CPUs, since a package's node set may also hold nodes of memory only.
 func (r *hwlocReader) nodeOf(object *element) *int {
-	if nodes := parseCPUMask(object.attribute("nodeset")); len(nodes) == 1 {
+	nodes := parseCPUMask(object.attribute("nodeset"))
+	if len(nodes) == 0 {
+		// Inside a batch job, only the complete set has the other socket's node.
+		nodes = parseCPUMask(object.attribute("complete_nodeset"))
+	}
+	if len(nodes) == 1 {
+		if !slices.ContainsFunc(r.host.Nodes, func(node Node) bool { return node.ID == nodes[0] }) && len(r.host.Nodes) < mostNodes {
+			r.host.Nodes = append(r.host.Nodes, Node{ID: nodes[0], CPUs: hwlocCPUs(object)})
+		}
 		return &nodes[0]
 	}
 	return nodeHolding(r.host.Nodes, hwlocCPUs(object))

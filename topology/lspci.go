@@ -142,8 +142,14 @@ func connectBuses(functions []*listed) {
 			isRoot[fn.at.busName()] = true
 		}
 	}
+	// A listing that starts at 00:00 is of the whole machine, so a bridge
+	// with nothing above it is a root port, even if only root could see it say so.
+	whole := slices.ContainsFunc(functions, func(fn *listed) bool { return fn.at.bus() == 0 && fn.at.slot() == 0 && fn.secondaryBus == nil })
 	for _, fn := range functions {
 		fn.Parent = bridgeTo[fn.at.busName()]
+		if whole && fn.Parent == nil && fn.secondaryBus != nil {
+			isRoot[fn.at.busName()] = true
+		}
 	}
 	for _, fn := range functions {
 		top := &fn.Device

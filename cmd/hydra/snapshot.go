@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/google/renameio/v2"
@@ -16,6 +17,7 @@ import (
 
 	"hydra/gpudirect"
 	"hydra/internal/capture"
+	"hydra/internal/change"
 	"hydra/internal/host"
 	"hydra/internal/problem"
 	"hydra/internal/sysfs"
@@ -127,6 +129,13 @@ func foreignDomains(facts host.Facts) []string {
 			if domain.Label == nil {
 				names = append(names, domain.Name)
 			}
+		}
+	}
+	// The journal may know of a domain that libvirt no longer has.
+	for _, attachment := range change.Owners(facts.Journal, change.AnyAttachOwner) {
+		name, _, _ := strings.Cut(attachment, "/")
+		if (facts.Libvirt == nil || facts.Libvirt.Domain(name) == nil) && !slices.Contains(names, name) {
+			names = append(names, name)
 		}
 	}
 	return names

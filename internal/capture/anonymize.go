@@ -175,6 +175,22 @@ func (a *anonymizer) json(encoded []byte) ([]byte, error) {
 // "bond" or "nvidia" must not change.
 var vocabularyKeys = []string{"kind", "state", "driver", "override", "brand", "architecture", "virtualization"}
 
+// freeTextKeys are the journal's sentences and saved files, which can hold anything.
+var freeTextKeys = []string{"summary", "undo", "content"}
+
+// replaceDomain takes the journal's DOMAIN/ADDRESS, where even a name such as
+// "db" is surely a name.
+func (a *anonymizer) replaceDomain(text string) string {
+	for _, prefix := range []string{"vm ", ""} {
+		rest, hasPrefix := strings.CutPrefix(text, prefix)
+		domain, address, isPair := strings.Cut(rest, "/")
+		if name := a.names[strings.ToLower(domain)]; hasPrefix && isPair && domain != "" && name != "" {
+			return prefix + name + "/" + address
+		}
+	}
+	return text
+}
+
 // jsonValue goes by the look of each string, so that it covers new facts too.
 func (a *anonymizer) jsonValue(key string, value any) any {
 	switch value := value.(type) {
@@ -194,6 +210,12 @@ func (a *anonymizer) jsonValue(key string, value any) any {
 			return value
 		case key == "id":
 			return a.digits(value, a.scramble)
+		case slices.Contains(freeTextKeys, key) && value != "":
+			return "removed"
+		case key == "image":
+			value = path.Base(value)
+		case key == "target", key == "owners":
+			value = a.replaceDomain(value)
 		}
 		return a.replaceNames(a.inText(value))
 	}

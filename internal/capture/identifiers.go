@@ -21,8 +21,8 @@ func newIdentifiers() *identifiers {
 	}
 	const (
 		uuid = `\bH{8}(-H{4}){3}-H{12}\b`
-		// udev names interfaces after their MAC or GUID.
-		named = `\b(en|wl|ww|ib|iw|op|roce)x(H{16}|H{12})\b`
+		// udev names interfaces after their MAC or GUID, and rxe_NAME follows.
+		named = `(en|wl|ww|ib|iw|op|roce)x(H{16}|H{12})\b`
 		// The longest run wins, and replace tells MACs, GUIDs and IPv6 apart.
 		colons = `(\bH{1,4}|:)(:H{0,4}){2,19}((\.\d{1,3}){3})?(/\d{1,3}\b)?|\bH{1,4}::H{0,4}`
 		dotted = `\d+(\.\d+){3,}(/\d{1,2}\b)?`

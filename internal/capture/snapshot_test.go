@@ -161,3 +161,15 @@ func TestPseudonymsKeepCommonPrefixes(t *testing.T) {
 		}
 	}
 }
+
+func TestAnonymizeCoversTheJournal(t *testing.T) {
+	a := newAnonymizer("node7", []string{"db01"})
+	got, err := a.json([]byte(`{"soft_rdma": "rxe_enxb8cef6112233", "journal": [
+		{"target": "db01/0000:05:10.0", "owners": ["vm db01/0000:05:10.0"], "summary": "attach it to db01"},
+		{"after": {"content": "c2VjcmV0"}, "memo": {"image": "/nfs/users/alice/os.qcow2"}}]}`))
+	for _, secret := range []string{"b8cef6112233", "db01", "c2VjcmV0", "alice"} {
+		if err != nil || strings.Contains(string(got), secret) || !strings.Contains(string(got), `"vm guest1/0000:05:10.0"`) {
+			t.Errorf("%s: %s, %v", secret, got, err)
+		}
+	}
+}

@@ -9,7 +9,10 @@ func LabOwner(name string) string { return "lab " + name }
 func PFOwner(address string) string { return "vf " + address }
 
 // AttachOwner owns what `hydra vm attach` does for one device.
-func AttachOwner(domain, address string) string { return "vm " + domain + "/" + address }
+func AttachOwner(domain, address string) string { return AnyAttachOwner + domain + "/" + address }
+
+// AnyAttachOwner is how every AttachOwner starts.
+const AnyAttachOwner = "vm "
 
 // SoftRDMAOwner owns what `hydra softroce` does on an interface.
 func SoftRDMAOwner(netdev string) string { return "softroce " + netdev }

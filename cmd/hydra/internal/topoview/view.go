@@ -52,8 +52,18 @@ type pair struct {
 	reason    string
 }
 
+const (
+	vendorNVIDIA = 0x10de
+	vendorAMD    = 0x1002
+	classVGA     = 0x0300
+)
+
 func (v *View) pairOf(gpu, nic *topology.Device) pair {
 	p := pair{gpu: gpu, nic: nic, route: topology.RouteBetween(gpu, nic), gpuDirect: new(false)}
+	// Without NUMA nodes, the source cannot tell NCCL's PHB from its SYS.
+	if p.route.Path == "" {
+		p.route.NCCLPath = ""
+	}
 	nearEnough := p.route.NCCLNearEnough
 	switch {
 	case nearEnough != nil && !*nearEnough:
@@ -62,10 +72,14 @@ func (v *View) pairOf(gpu, nic *topology.Device) pair {
 		p.reason = "GeForce GPU"
 	case v.lacksRDMA(nic):
 		p.reason = "NIC has no hardware RDMA device"
+	case gpu.VendorID != 0 && gpu.VendorID != vendorNVIDIA && gpu.VendorID != vendorAMD:
+		p.reason = "neither NCCL nor RCCL runs on this GPU"
 	case nearEnough == nil:
 		p.gpuDirect, p.reason = nil, "the source does not show the path"
 	case !v.doesRDMA(nic):
 		p.gpuDirect, p.reason = nil, "near enough, if the NIC does RDMA"
+	case gpu.Name == "" && gpu.VendorID == vendorNVIDIA && gpu.Class>>8 == classVGA:
+		p.gpuDirect, p.reason = nil, "near enough, unless the GPU is a GeForce"
 	default:
 		p.gpuDirect = new(true)
 	}

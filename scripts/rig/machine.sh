@@ -22,6 +22,7 @@ describe_machine() {
 		-object 'memory-backend-ram,id=m0,size=3G' -numa 'node,nodeid=0,cpus=0-1,memdev=m0'
 		-object 'memory-backend-ram,id=m1,size=3G' -numa 'node,nodeid=1,cpus=2,memdev=m1'
 		"${iommu[@]}" -nodefaults -display none -serial "file:$state/console.log" -pidfile "$state/pid"
+		-monitor "pipe:$state/monitor"
 		-kernel "$base/vmlinuz" -initrd "$base/initrd"
 		-append 'root_disk=/dev/vda rw quiet console=ttyS0 intel_iommu=on iommu=pt mitigations=off cryptomgr.notests no_timer_check'
 		-drive "$disk,id=root,file=$base/host.ext4" -device 'virtio-blk-pci,drive=root,bus=pcie.0'
@@ -83,6 +84,8 @@ start_rig() {
 	make_state_root
 	rm -rf "$state"
 	mkdir -p "$state/share"
+	mkfifo "$state"/monitor.{in,out}
+	: >"$state/console.log"
 	[[ ! -e $standin_module ]] || cp "$standin_module" "$state/share/ibstandin.ko"
 	port=$(free_port)
 	describe_machine "$port"
@@ -95,13 +98,23 @@ start_rig() {
 	TMPDIR=$cache_root QEMU_MODULE_DIR=$base/tools/usr/lib/x86_64-linux-gnu/qemu \
 		"$@" "${tree_command[@]}" "${machine[@]}" </dev/null >"$state/qemu.log" 2>&1 &
 	exec {lock}>&-
-	await_ssh
+	await_ssh true
 	say "up in $((SECONDS - started)) s"
 }
 
+# Now and then an emulated CPU comes up without its timer, and the boot hangs.
+count_stalls() { grep -acE 'detected stall' "$state/console.log" || true; }
+
+# await_ssh COMMAND waits until that succeeds in the rig.
 await_ssh() {
-	local deadline=$((SECONDS + 300))
-	until rig_ssh rig true </dev/null >/dev/null 2>&1; do
+	local deadline=$((SECONDS + 420)) stalls
+	stalls=$(count_stalls)
+	until rig_ssh rig "$1" </dev/null >/dev/null 2>&1; do
+		if (($(count_stalls) > stalls + 1)); then
+			say "the kernel has stalled; resetting the machine"
+			echo system_reset 1<>"$state/monitor.in"
+			stalls=$(count_stalls)
+		fi
 		if ! rig_is_running || ((SECONDS > deadline)); then
 			tail -n 20 "$state/qemu.log" "$state/console.log" >&2 || true
 			die "the rig did not boot"

@@ -18,8 +18,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"hydra/internal/poll"
 )
 
 const commandLimit = 15 * time.Minute
@@ -78,14 +76,10 @@ func (r *Rig) Close() {
 // Reboot restarts the rig's kernel. Its disks stay.
 func (r *Rig) Reboot(t testing.TB) {
 	t.Helper()
-	const bootID = "cat /proc/sys/kernel/random/boot_id"
-	before := r.Run(t, bootID)
-	r.Try(t, "systemctl reboot") // the connection may end before the command does
-	if err := poll.Until(t.Context(), commandLimit, func() (bool, error) {
-		now := r.Try(t, bootID)
-		return now.ExitCode == 0 && strings.TrimSpace(now.Stdout) != before, nil
-	}); err != nil {
-		t.Fatalf("the rig did not come back: %v", err)
+	reboot := exec.CommandContext(t.Context(), Script("reboot"))
+	reboot.Env, reboot.WaitDelay = r.environment, time.Second
+	if output, err := reboot.CombinedOutput(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+		t.Fatalf("the rig did not come back: %v\n%s", err, output)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 // These read the rig with ip, virsh and sysfs, never with hydra.
 
 const describeHost = `
+udevadm settle
 cd /sys/bus/pci/devices
 grep -H . */sriov_numvfs */sriov_drivers_autoprobe */driver_override 2>/dev/null || true
 find */driver -maxdepth 0 -printf '%p %l\n' | sed 's,\.\./,,g'

@@ -127,7 +127,20 @@ func (e Endpoint) reach(ctx context.Context, peer netip.Addr) error {
 	return nil
 }
 
-func writeBandwidth(ctx context.Context, server, client Endpoint, options []string) (float64, error) {
+var errNoData = &perftest.Failure{Cause: "perftest reported no data moved", Fix: "check that both sides have one MTU, and that the host is not overloaded"}
+
+// writeBandwidth repeats a run that ends well and reports nothing, as perftest
+// does when a busy host spoils its measuring of the CPU's clock.
+func writeBandwidth(ctx context.Context, server, client Endpoint, options []string) (gbps float64, err error) {
+	for range 3 {
+		if gbps, err = writeOnce(ctx, server, client, options); !errors.Is(err, errNoData) {
+			break
+		}
+	}
+	return gbps, err
+}
+
+func writeOnce(ctx context.Context, server, client Endpoint, options []string) (float64, error) {
 	// Below the ephemeral range, and unlikely to meet another run's server.
 	port := 19000 + rand.IntN(10000)
 	// Whichever side fails first explains the run, and ends the other.
@@ -165,7 +178,7 @@ func (e Endpoint) perftest(ctx context.Context, port int, options []string, peer
 	}
 	rows, err := perftest.ReadBandwidth(output, exitCode)
 	if err == nil && len(peer) > 0 && (len(rows) == 0 || rows[0].Gbps <= 0) {
-		err = &perftest.Failure{Cause: "perftest reported no data moved", Fix: "check that both sides are on one VLAN with one MTU"}
+		err = errNoData
 	}
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", e.Name, err)

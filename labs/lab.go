@@ -6,6 +6,7 @@ package labs
 import (
 	"time"
 
+	"hydra/internal/persist"
 	"hydra/internal/problem"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
@@ -18,7 +19,7 @@ const schema = 1
 type Lab struct {
 	file *labfile.Lab
 	// restored is set at boot, when the lab comes from its own saved copy.
-	restored bool
+	restored *persist.Lab
 }
 
 // Load reads a lab file, and reports all its mistakes together.
@@ -57,6 +58,8 @@ type Event struct {
 	Message string
 	// Finished is false while the thing that Message names is under way.
 	Finished bool
+	// Bytes counts a download, and TotalBytes is its size if that is known.
+	Bytes, TotalBytes int64
 }
 
 // Options apply to Up and Down.
@@ -69,8 +72,14 @@ type Options struct {
 	Purge bool
 	// Persist makes Up bring the lab back at every boot, until it is taken down.
 	Persist bool
-	// BootTimeout is how long Up waits for a guest's RDMA; 0 for five minutes.
+	// BootTimeout is how long Up waits for a guest's RDMA, beside the time that it
+	// spends installing; 0 for five minutes.
 	BootTimeout time.Duration
+	// Confirm is asked before Up restarts or removes a VM, and stops it with an
+	// error. If it is nil, Up refuses such a plan.
+	Confirm func(disruptions []string) error
+	// Program is the path of a hydra binary for the guests to have; empty for none.
+	Program string
 }
 
 func (o Options) report(event Event) {

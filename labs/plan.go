@@ -2,7 +2,6 @@ package labs
 
 import (
 	"context"
-	"errors"
 	"os"
 
 	"hydra/internal/host"
@@ -20,9 +19,13 @@ type Plan struct {
 	Lab       string      `json:"lab"`
 	Placement []Placement `json:"placement"`
 	Steps     []Step      `json:"steps"`
-	Notes     []string    `json:"notes"`
+	// Disruptions are the restarts and removals of VMs that Up asks about.
+	Disruptions []string `json:"disruptions"`
+	Notes       []string `json:"notes"`
 	// Unchecked names what could not be judged, such as a capture's images.
 	Unchecked []string `json:"unchecked"`
+
+	domains []vm.Spec
 }
 
 // Placement is one NIC of a VM with the GPU that it serves, or a GPU without a
@@ -30,7 +33,7 @@ type Plan struct {
 type Placement struct {
 	VM  string `json:"vm"`
 	GPU string `json:"gpu"`
-	// NIC is the PCI address of the PF.
+	// NIC is the PCI address of the PF. The VM has all of it if VF is nil.
 	NIC       string        `json:"nic"`
 	Path      topology.Path `json:"path"`
 	VF        *int          `json:"vf"`
@@ -41,6 +44,8 @@ type Placement struct {
 	GUID      string        `json:"guid"`
 	VLAN      int           `json:"vlan"`
 	Transport Transport     `json:"transport"`
+	// Reason says why, in a plan.
+	Reason string `json:"reason,omitempty"`
 }
 
 // Step is one change to the host.
@@ -60,23 +65,23 @@ func stepOf(step journal.Step) Step {
 
 // Plan places the lab on this machine, and changes nothing. Without root, what
 // it cannot read is unchecked.
-func (l *Lab) Plan(ctx context.Context) (*Plan, error) { return l.preview(ctx, false) }
+func (l *Lab) Plan(ctx context.Context) (*Plan, error) { return l.preview(ctx, Options{}) }
 
-func (l *Lab) preview(ctx context.Context, persisted bool) (*Plan, error) {
+func (l *Lab) preview(ctx context.Context, options Options) (*Plan, error) {
 	conn, err := vm.Connect(ctx)
 	if err == nil {
 		defer conn.Close()
 	} else if os.Geteuid() == 0 {
 		return nil, err
 	}
-	state, plan, err := l.planHere(ctx, conn, persisted)
+	state, plan, err := l.planHere(ctx, conn, options)
 	if err != nil {
 		return nil, err
 	}
 	return l.describe(state, plan), nil
 }
 
-func (l *Lab) planHere(ctx context.Context, conn *vm.Conn, persisted bool) (*host.State, *planner.Plan, error) {
+func (l *Lab) planHere(ctx context.Context, conn *vm.Conn, options Options) (*host.State, *planner.Plan, error) {
 	state, err := host.ObserveWith(ctx, conn)
 	if err != nil {
 		return nil, nil, err
@@ -86,52 +91,43 @@ func (l *Lab) planHere(ctx context.Context, conn *vm.Conn, persisted bool) (*hos
 			return nil, nil, err
 		}
 	}
-	input := planner.Input{Lab: l.file, Host: state}
-	if input.Images, err = l.findImages(state); err != nil {
+	input, err := l.inputFor(state)
+	if err != nil {
 		return nil, nil, err
 	}
-	files, _ := os.ReadDir(vm.PoolPath(planner.PoolName(l.Name())))
-	input.PoolDirInUse = len(files) > 0
+	input.Program = options.Program
 	plan, err := planner.Make(input)
-	if err == nil {
-		err = l.planPersistence(ctx, plan, persisted)
+	if err != nil {
+		return nil, nil, err
 	}
-	return state, plan, err
-}
-
-func (l *Lab) findImages(state *host.State) (map[string]*image.Image, error) {
-	var qemu *vm.Account
-	if state.Libvirt != nil {
-		qemu = state.Libvirt.QEMU
+	for _, source := range l.downloads() {
+		plan.Notes = append(plan.Notes, "up will download "+image.Shown(source.Name))
 	}
-	images := map[string]*image.Image{}
-	var errs []error
-	for _, machine := range l.file.VMs {
-		if _, seen := images[machine.Image]; !seen {
-			found, err := image.Find(machine.Image, l.file.Dir, l.file.Home, qemu)
-			images[machine.Image], errs = found, append(errs, err)
-		}
-	}
-	return images, errors.Join(errs...)
+	return state, plan, l.planPersistence(ctx, plan, input.Setups, options.Persist)
 }
 
 func (l *Lab) describe(state *host.State, made *planner.Plan) *Plan {
 	plan := &Plan{
-		Schema: schema, Lab: l.Name(), Steps: []Step{},
+		Schema: schema, Lab: l.Name(), Steps: []Step{}, Disruptions: append([]string{}, made.Disruptions...), domains: made.Domains,
 		Notes: append([]string{}, made.Notes...), Unchecked: append([]string{}, made.Unchecked...),
 	}
 	for _, step := range made.Steps {
 		plan.Steps = append(plan.Steps, stepOf(step))
 	}
+	for _, entry := range made.Leftovers {
+		plan.Steps = append(plan.Steps, stepOf(entry.Reversed()))
+	}
 	for _, machine := range made.Machines {
 		served := map[string]bool{}
 		for _, nic := range machine.NICs {
 			served[nic.GPU] = true
-			plan.Placement = append(plan.Placement, placementOf(state.Topology, machine, nic))
+			placement := placementOf(state.Topology, machine, nic)
+			placement.Reason = made.Reason(machine, nic.GPU, nic.Interface)
+			plan.Placement = append(plan.Placement, placement)
 		}
 		for _, gpu := range machine.GPUs {
 			if !served[gpu] {
-				plan.Placement = append(plan.Placement, Placement{VM: machine.Name, GPU: gpu})
+				plan.Placement = append(plan.Placement, Placement{VM: machine.Name, GPU: gpu, Reason: made.Reason(machine, gpu, "")})
 			}
 		}
 	}
@@ -143,7 +139,7 @@ func placementOf(hardware *topology.Host, machine *record.Machine, nic record.NI
 		VM: machine.Name, GPU: nic.GPU, NIC: nic.PF, Network: nic.Network, Interface: nic.Interface,
 		Address: nic.Address.String(), MAC: nic.MAC, GUID: nic.GUID, VLAN: nic.VLAN, Transport: Transport(nic.Transport),
 	}
-	if nic.PF != "" {
+	if nic.HasVF() {
 		placement.VF = &nic.VF
 	}
 	if gpu, pf := hardware.Device(nic.GPU), hardware.Device(nic.PF); gpu != nil && pf != nil {

@@ -4,6 +4,7 @@ import (
 	"io"
 
 	"hydra/internal/capture"
+	"hydra/internal/host"
 	"hydra/labs/internal/planner"
 )
 
@@ -11,14 +12,23 @@ import (
 // source is what `hydra plan --from` takes, and "-" reads stdin. Whatever the
 // capture lacks, images always among it, is listed in Plan.Unchecked.
 func (l *Lab) PlanFrom(source string, stdin io.Reader) (*Plan, error) {
+	state, err := captured(source, stdin)
+	if err != nil {
+		return nil, err
+	}
+	return l.planOn(state)
+}
+
+func captured(source string, stdin io.Reader) (*host.State, error) {
 	opened, err := capture.Open(source, stdin)
 	if err != nil {
 		return nil, err
 	}
-	state, err := opened.State()
-	if err != nil {
-		return nil, err
-	}
+	return opened.State()
+}
+
+// planOn reads no file that the lab names, since those are on the other machine.
+func (l *Lab) planOn(state *host.State) (*Plan, error) {
 	plan, err := planner.Make(planner.Input{Lab: l.file, Host: state})
 	if err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"hydra/internal/change"
+	"hydra/internal/guest"
 	"hydra/internal/host"
 	"hydra/internal/journal"
 	"hydra/internal/problem"
@@ -36,8 +37,10 @@ type VMStatus struct {
 	Name   string `json:"name"`
 	Domain string `json:"domain"`
 	// State is libvirt's: running, paused, shut off and so on.
-	State string      `json:"state"`
-	NICs  []NICStatus `json:"nics"`
+	State string `json:"state"`
+	// Management is its address for ssh, or empty.
+	Management string      `json:"management"`
+	NICs       []NICStatus `json:"nics"`
 }
 
 // NICStatus is a NIC as it was placed, and as its guest sees it.
@@ -50,18 +53,19 @@ type NICStatus struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-// guest is a lab's VM with what it says about itself, or why it says nothing.
-type guest struct {
+// inspected is a lab's VM with what it says about itself, or why it says nothing.
+type inspected struct {
 	*record.Machine
 	state string
-	view  *vm.Guest
+	shell *guest.Shell
+	view  *guest.Report
 	err   error
 }
 
 // port returns the RDMA device behind a NIC, or why it cannot be used.
-func (g guest) port(nic record.NIC) (vm.RDMAPort, string) {
+func (g inspected) port(nic record.NIC) (guest.RDMAPort, string) {
 	if g.err != nil {
-		return vm.RDMAPort{}, problem.Cause(g.err)
+		return guest.RDMAPort{}, problem.Cause(g.err)
 	}
 	port, found := g.view.Port(nic.Guest())
 	switch {
@@ -77,7 +81,7 @@ func (g guest) port(nic record.NIC) (vm.RDMAPort, string) {
 type inspection struct {
 	conn   *vm.Conn
 	state  *host.State
-	guests []guest
+	guests []inspected
 }
 
 func inspect(ctx context.Context, name, purpose string) (*inspection, error) {
@@ -90,10 +94,17 @@ func inspect(ctx context.Context, name, purpose string) (*inspection, error) {
 	}
 	found := &inspection{conn: conn}
 	if err := found.load(ctx, name); err != nil {
-		conn.Close()
+		found.close()
 		return nil, err
 	}
 	return found, nil
+}
+
+func (i *inspection) close() {
+	for _, g := range i.guests {
+		g.shell.Close()
+	}
+	i.conn.Close()
 }
 
 func (i *inspection) load(ctx context.Context, name string) (err error) {
@@ -107,16 +118,16 @@ func (i *inspection) load(ctx context.Context, name string) (err error) {
 	machines = slices.DeleteFunc(machines, func(m *record.Machine) bool { return name != "" && m.Lab != name })
 	// Shorter names first puts vm2 before vm10.
 	slices.SortStableFunc(machines, func(a, b *record.Machine) int { return len(a.Name) - len(b.Name) })
-	i.guests = make([]guest, len(machines))
+	i.guests = make([]inspected, len(machines))
 	var asking sync.WaitGroup
 	for n, machine := range machines {
 		g := &i.guests[n]
-		*g = guest{Machine: machine, state: i.state.Libvirt.Domain(machine.Domain()).State}
+		*g = inspected{Machine: machine, state: i.state.Libvirt.Domain(machine.Domain()).State, shell: shellOf(i.conn, machine)}
 		if g.state != "running" {
 			g.err = problem.New("the VM is "+g.state, "")
 			continue
 		}
-		asking.Go(func() { g.view, g.err = i.conn.Inspect(ctx, machine.Domain()) })
+		asking.Go(func() { g.view, g.err = g.shell.Inspect(ctx) })
 	}
 	asking.Wait()
 	return ctx.Err()
@@ -128,7 +139,7 @@ func Status(ctx context.Context, name string) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer found.conn.Close()
+	defer found.close()
 	return found.report(name)
 }
 
@@ -138,15 +149,15 @@ func (l *Lab) Status(ctx context.Context) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer found.conn.Close()
+	defer found.close()
 	status := found.statusOf(l.Name())
 	status.Drift = []string{}
 	if status.State != stateDown {
-		_, plan, err := l.planHere(ctx, found.conn, false)
+		_, plan, err := l.planHere(ctx, found.conn, Options{})
 		if err != nil {
 			status.Drift = append(status.Drift, problem.Cause(err))
 		} else {
-			for _, step := range plan.Steps {
+			for _, step := range l.describe(found.state, plan).Steps {
 				status.Drift = append(status.Drift, "up would "+step.Summary)
 			}
 		}
@@ -194,6 +205,9 @@ func (i *inspection) statusOf(lab string) LabStatus {
 			continue
 		}
 		machine := VMStatus{Name: g.Name, Domain: g.Domain(), State: g.state}
+		if g.Management != nil {
+			machine.Management = g.Management.Address.Addr().String()
+		}
 		for _, nic := range g.NICs {
 			port, trouble := g.port(nic)
 			if trouble != "" {

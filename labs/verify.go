@@ -36,7 +36,7 @@ func (v *Verification) Failed() bool {
 
 // end is one guest's NIC.
 type end struct {
-	guest guest
+	guest inspected
 	nic   record.NIC
 }
 
@@ -50,7 +50,7 @@ func Verify(ctx context.Context, name string, options Options) (*Verification, e
 	if err != nil {
 		return nil, err
 	}
-	defer found.conn.Close()
+	defer found.close()
 	if len(found.guests) == 0 {
 		return nil, problem.New("the lab "+name+" is not up", "bring it up with `hydra up`")
 	}
@@ -63,7 +63,7 @@ func Verify(ctx context.Context, name string, options Options) (*Verification, e
 		} else {
 			measurement.To = to.guest.Name
 			options.report(Event{Message: fmt.Sprintf("measuring %s to %s on %s", from.guest.Name, to.guest.Name, from.nic.Network)})
-			measurement.Result = found.measure(ctx, from, to)
+			measurement.Result = measure(ctx, from, to)
 		}
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -76,7 +76,7 @@ func Verify(ctx context.Context, name string, options Options) (*Verification, e
 // pairUp tests every NIC without testing every pair: each writes to the next
 // VM's NIC on its network and VLAN, of the same rail if there is one. A NIC with
 // no such peer is paired with nil.
-func pairUp(guests []guest) [][2]*end {
+func pairUp(guests []inspected) [][2]*end {
 	var ends []*end
 	for _, g := range guests {
 		for _, nic := range g.NICs {
@@ -112,7 +112,7 @@ func (e *end) alone() gpudirect.Result {
 	return gpudirect.Unmeasured(gpudirect.NotMeasured, "no other VM is on this network and VLAN", "add one to have something to measure against")
 }
 
-func (i *inspection) measure(ctx context.Context, from, to *end) gpudirect.Result {
+func measure(ctx context.Context, from, to *end) gpudirect.Result {
 	var endpoints []gpudirect.Endpoint
 	for _, side := range []*end{to, from} {
 		port, trouble := side.guest.port(side.nic)
@@ -124,7 +124,7 @@ func (i *inspection) measure(ctx context.Context, from, to *end) gpudirect.Resul
 			// What the guest has counts, not only what was planned for it.
 			Hardware: side.nic.Transport == record.Hardware && !port.Software,
 			Run: func(ctx context.Context, command ...string) (string, int, error) {
-				output, err := i.conn.Exec(ctx, side.guest.Domain(), command...)
+				output, err := side.guest.shell.Exec(ctx, command...)
 				return output.Stdout + output.Stderr, output.ExitCode, err
 			},
 		})

@@ -18,13 +18,13 @@ func TestEveryNICIsTestedWithoutTestingEveryPair(t *testing.T) {
 		"a0>none a1>none": {{1, 1}},
 		"a0>b1 b0>none":   {{1}, {2, 1}},
 	} {
-		var guests []guest
+		var guests []inspected
 		for i, vlans := range vms {
 			machine := &record.Machine{Name: string(rune('a' + i))}
 			for rail, vlan := range vlans {
 				machine.NICs = append(machine.NICs, record.NIC{Rail: rail, VLAN: vlan})
 			}
-			guests = append(guests, guest{Machine: machine})
+			guests = append(guests, inspected{Machine: machine})
 		}
 		name := func(e *end) string {
 			if e == nil {

@@ -13,6 +13,7 @@ func withStoppedVM(t *testing.T, r *rig.Rig, name string) {
 	t.Helper()
 	r.Write(t, "/tmp/"+name+".xml", `<domain type='kvm'><name>`+name+`</name><memory unit='MiB'>256</memory>
 		<os><type machine='q35'>hvm</type></os><features><acpi/></features><cpu mode='host-passthrough'/>
+		<clock offset='utc'><timer name='hpet' present='no'/></clock>
 		<devices>
 			<disk type='file'><driver type='qcow2'/><source file='/var/tmp/`+name+`.qcow2'/><target dev='vda' bus='virtio'/>
 				<backingStore type='file'><format type='qcow2'/>

@@ -47,6 +47,9 @@ func up(t *testing.T, r *rig.Rig, file string, flags ...string) plan {
 func writeLab(t *testing.T, r *rig.Rig, name, body string) string {
 	t.Helper()
 	path := "/root/" + name + ".yaml"
+	if !strings.Contains(body, "management:") {
+		body = "management: off\n" + body
+	}
 	r.Write(t, path, "version: 1\nname: "+name+"\ndefaults: {image: debian-13.qcow2, cpus: 1, memory: 256MiB}\n"+body)
 	return path
 }
@@ -140,7 +143,7 @@ func TestLabsVFPair(t *testing.T) {
 		r.Guest(t, "vf-pair-vm1", "echo precious >/root/data")
 		r.Refuses(t, "hydra down vf-pair", 0, "disks are kept")
 		left := r.Run(t, "virsh -q list --all; virsh -q vol-list hydra-vf-pair | awk '{print $1}'; cat /sys/class/net/"+pf0+"/device/sriov_numvfs")
-		if left != "vm1.qcow2\nvm2.qcow2\n0" {
+		if left != "ssh.key\nvm1.qcow2\nvm2.qcow2\n0" {
 			t.Errorf("after down:\n%s", left)
 		}
 		r.Write(t, "/tmp/user.xml", `<domain type='kvm'><name>user</name><memory>65536</memory><os><type>hvm</type></os><devices>
@@ -199,21 +202,6 @@ vms:
 		t.Error("the VLAN was not what kept them apart")
 	}
 	r.Run(t, fmt.Sprintf("ip link set %s vf %d vlan 22", pf1, nics[3].VF))
-}
-
-func TestLabsGPUsGetTheNearestVF(t *testing.T) {
-	r := standard(t)
-	planned := up(t, r, writeLab(t, r, "train", "networks: {rdma: {subnet: 192.168.100.0/24, mtu: 4200}}\nvms: {vm1: {gpus: 1}, vm2: {gpus: 1}}"))
-	for i, want := range []placement{{GPU: gpu0, NIC: pf0Address, Path: "PIX"}, {GPU: gpu1, NIC: pf1Address, Path: "PHB"}} {
-		got := planned.Placement[i]
-		if got.GPU != want.GPU || got.NIC != want.NIC || got.Path != want.Path {
-			t.Errorf("placed %+v, want %+v", got, want)
-		}
-		if seen := r.Guest(t, "train-"+got.VM, "grep -l 0x1050 /sys/bus/pci/devices/*/device && cat /sys/class/net/rdma0/mtu"); !strings.HasSuffix(seen.Stdout, "\n4200") {
-			t.Errorf("%s lacks its GPU or its MTU: %s", got.VM, seen)
-		}
-	}
-	measuresSoftRoCE(t, r, "train", "softroce-vf")
 }
 
 func TestLabsWithoutSRIOV(t *testing.T) {

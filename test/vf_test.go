@@ -257,18 +257,13 @@ func BenchmarkVFCreateAgainstScript(b *testing.B) {
 	var seconds [3][]float64
 	for b.Loop() {
 		for way, line := range strings.Split(r.Run(b, createByHand), "\n") {
-			var start, end float64
-			if _, err := fmt.Sscan(line, &start, &end); err != nil {
-				b.Fatal(err)
-			}
-			seconds[way] = append(seconds[way], end-start)
+			seconds[way] = append(seconds[way], elapsed(b, line))
 		}
 	}
-	median := func(way int) float64 { return slices.Sorted(slices.Values(seconds[way]))[len(seconds[way])/2] }
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(0), "script-s")
-	b.ReportMetric(median(1), "hydra-s")
-	b.ReportMetric(median(2), "bare-s")
-	b.ReportMetric(median(1)/median(0), "hydra/script")
-	b.ReportMetric(median(1)/median(2), "hydra/bare")
+	b.ReportMetric(median(seconds[0]), "script-s")
+	b.ReportMetric(median(seconds[1]), "hydra-s")
+	b.ReportMetric(median(seconds[2]), "bare-s")
+	b.ReportMetric(median(seconds[1])/median(seconds[0]), "hydra/script")
+	b.ReportMetric(median(seconds[1])/median(seconds[2]), "hydra/bare")
 }

@@ -93,3 +93,10 @@ func (d *Device) placed() bool { return d.Parent != nil || d.RootComplex != "" }
 func (d *Device) IsSwitch() bool {
 	return d.Kind == KindBridge && d.Parent != nil && !d.Parent.IsSwitch()
 }
+
+// Switches returns the switches above d, from the top down. A VF counts as its PF.
+func (d *Device) Switches() []*Device {
+	switches := slices.DeleteFunc(d.physical().ancestors(), func(bridge *Device) bool { return !bridge.IsSwitch() })
+	slices.Reverse(switches)
+	return switches
+}

@@ -13,7 +13,6 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"hydra/internal/poll"
-	"hydra/internal/problem"
 )
 
 const (
@@ -25,16 +24,28 @@ const (
 // ErrNoAgent means that a guest's agent is not answering, perhaps not yet.
 var ErrNoAgent = errors.New("the guest agent does not answer")
 
+// ErrInterrupted means that a command was started, and its outcome is unknown.
+var ErrInterrupted = errors.New("the guest stopped answering while the command ran")
+
+// ErrExecDisabled means that a guest's agent answers but may not run commands,
+// as on RHEL.
+var ErrExecDisabled = errors.New("the guest agent may not run commands")
+
 // Output is what a command in a guest printed, and how it ended.
 type Output struct {
 	Stdout, Stderr string
 	// ExitCode is 128 plus the signal for a command that was killed.
 	ExitCode int
+	// Truncated says that it printed more than is kept.
+	Truncated bool
 }
 
 // Exec runs a command as root in a domain that Define made, through its guest
 // agent and without a shell. If ctx ends first, the command is terminated.
 func (c *Conn) Exec(ctx context.Context, domain string, command ...string) (Output, error) {
+	if err := c.requireAgent(ctx, domain); err != nil {
+		return Output{}, err
+	}
 	// Without the process's number it could not be terminated, so wait for that.
 	pid, err := c.startInGuest(context.WithoutCancel(ctx), domain, command)
 	if err != nil {
@@ -46,12 +57,16 @@ func (c *Conn) Exec(ctx context.Context, domain string, command ...string) (Outp
 		Signal   int
 		Stdout   []byte `json:"out-data"`
 		Stderr   []byte `json:"err-data"`
+		OutCut   bool   `json:"out-truncated"`
+		ErrCut   bool   `json:"err-truncated"`
 	}
 	err = poll.Until(ctx, execLimit, func() (bool, error) {
 		err := c.askAgent(ctx, domain, "guest-exec-status", map[string]any{"pid": pid}, &status)
 		return status.Exited, err
 	})
-	if err != nil {
+	if errors.Is(err, ErrNoAgent) {
+		return Output{}, ErrInterrupted
+	} else if err != nil {
 		if ctx.Err() != nil {
 			_, _ = c.startInGuest(context.WithoutCancel(ctx), domain, []string{"sh", "-c", "kill " + strconv.Itoa(pid)})
 		}
@@ -60,7 +75,7 @@ func (c *Conn) Exec(ctx context.Context, domain string, command ...string) (Outp
 	if status.Signal != 0 {
 		status.ExitCode = 128 + status.Signal
 	}
-	return Output{Stdout: string(status.Stdout), Stderr: string(status.Stderr), ExitCode: status.ExitCode}, nil
+	return Output{Stdout: string(status.Stdout), Stderr: string(status.Stderr), ExitCode: status.ExitCode, Truncated: status.OutCut || status.ErrCut}, nil
 }
 
 // requireAgent looks at the channel, since every command sent to a guest that
@@ -91,8 +106,7 @@ func (c *Conn) startInGuest(ctx context.Context, domain string, command []string
 	arguments := map[string]any{"path": command[0], "arg": command[1:], "capture-output": true}
 	err := c.askAgent(ctx, domain, "guest-exec", arguments, &started)
 	if hasCode(err, libvirt.ErrOperationUnsupported) || isDisabled(err) {
-		return 0, problem.New("the guest agent of "+domain+" may not run commands",
-			"allow guest-exec and guest-exec-status in the image (on RHEL, in /etc/sysconfig/qemu-ga)")
+		return 0, ErrExecDisabled
 	}
 	return started.PID, err
 }

@@ -10,10 +10,6 @@ import (
 const (
 	metadataNamespace = "urn:hydra:lab:1"
 	agentChannel      = "org.qemu.guest_agent.0"
-	// sparePorts allows hot-plug: q35 can use only ports that exist at boot.
-	sparePorts = 4
-	// builtInPorts are for the disk, the seed, the agent and the RNG.
-	builtInPorts = 4
 )
 
 // Spec describes a q35 guest.
@@ -24,14 +20,23 @@ type Spec struct {
 	Memory uint64 // bytes
 	// Emulated is for hosts without KVM.
 	Emulated bool
+	// UEFI boots it without Secure Boot, which would refuse a driver built in the guest.
+	UEFI bool
+	// Window is the size of the 64-bit PCI window; 0 for the firmware's choice.
+	Window uint64
+	// HostAddressBits asks for as many physical address bits as the host has.
+	HostAddressBits bool
+	// Nodes, if any, share out CPUs and Memory.
+	Nodes []Node
+	// PageSize is that of the huge pages behind Memory, or 0.
+	PageSize uint64
 
 	Disk string // a qcow2 overlay
 	Base Image  // what Disk is an overlay of
 	Seed string // a NoCloud ISO
 
-	// Functions are the host's PCI addresses, already bound to VFIO.
-	Functions []string
-	Virtio    []VirtioNIC
+	Bridges []HostBridge
+	Virtio  []VirtioNIC
 }
 
 // Image is a disk image that is only read.
@@ -59,10 +64,6 @@ func ConsoleLog(domain string) string { return "/var/log/libvirt/qemu/" + domain
 
 // XML renders the domain. It does not consult the host.
 func (s Spec) XML() (string, error) {
-	devices, err := s.devices()
-	if err != nil {
-		return "", err
-	}
 	metadata, err := s.Label.marshal()
 	if err != nil {
 		return "", err
@@ -77,12 +78,37 @@ func (s Spec) XML() (string, error) {
 		OS:       &libvirtxml.DomainOS{Type: &libvirtxml.DomainOSType{Type: "hvm", Arch: "x86_64", Machine: "q35"}},
 		Features: &libvirtxml.DomainFeatureList{ACPI: &libvirtxml.DomainFeature{}, APIC: &libvirtxml.DomainFeatureAPIC{}},
 		CPU:      &libvirtxml.DomainCPU{Mode: "host-passthrough"},
-		Devices:  devices,
+		// QEMU would go on emulating the HPET's ticks long after Linux stops listening.
+		Clock:   &libvirtxml.DomainClock{Offset: "utc", Timer: []libvirtxml.DomainTimer{{Name: "hpet", Present: "no"}}},
+		Devices: s.devices(),
 	}
 	if s.Emulated {
 		domain.Type, domain.CPU.Mode = "qemu", "maximum"
+	} else if s.HostAddressBits {
+		domain.CPU.MaxPhysAddr = &libvirtxml.DomainCPUMaxPhysAddr{Mode: "passthrough"}
+	}
+	s.addFirmware(&domain)
+	s.addNUMA(&domain)
+	if err := s.addPCI(&domain); err != nil {
+		return "", err
 	}
 	return domain.Marshal()
+}
+
+func (s Spec) addFirmware(domain *libvirtxml.Domain) {
+	if !s.UEFI {
+		return
+	}
+	domain.OS.Firmware = "efi"
+	domain.OS.FirmwareInfo = &libvirtxml.DomainOSFirmwareInfo{
+		Features: []libvirtxml.DomainOSFirmwareFeature{{Name: "secure-boot", Enabled: "no"}},
+	}
+	// OVMF ignores QEMU's own window, and libvirt's fwcfg element refuses this name.
+	if s.Window != 0 {
+		domain.QEMUCommandline = &libvirtxml.DomainQEMUCommandline{Args: []libvirtxml.DomainQEMUCommandlineArg{
+			{Value: "-fw_cfg"}, {Value: fmt.Sprint("name=opt/ovmf/X-PciMmio64Mb,string=", s.Window>>20)},
+		}}
+	}
 }
 
 // marshal writes the prefix by hand: libvirt drops metadata without one, and
@@ -110,13 +136,10 @@ func parseLabel(metadata *libvirtxml.DomainMetadata) *Label {
 	return parsed.Label
 }
 
-func (s Spec) devices() (*libvirtxml.DomainDeviceList, error) {
+func (s Spec) devices() *libvirtxml.DomainDeviceList {
 	devices := &libvirtxml.DomainDeviceList{
-		Disks: s.disks(),
-		Controllers: []libvirtxml.DomainController{
-			{Type: "usb", Model: "none"},
-			{Type: "pci", Model: "pcie-root"},
-		},
+		Disks:       s.disks(),
+		Controllers: []libvirtxml.DomainController{{Type: "usb", Model: "none"}},
 		Serials: []libvirtxml.DomainSerial{{
 			Source: &libvirtxml.DomainChardevSource{Pty: &libvirtxml.DomainChardevSourcePty{}},
 			Log:    &libvirtxml.DomainChardevLog{File: ConsoleLog(s.Name), Append: "off"},
@@ -133,9 +156,6 @@ func (s Spec) devices() (*libvirtxml.DomainDeviceList, error) {
 		}},
 		MemBalloon: &libvirtxml.DomainMemBalloon{Model: "none"},
 	}
-	for range builtInPorts + len(s.Functions) + len(s.Virtio) + sparePorts {
-		devices.Controllers = append(devices.Controllers, libvirtxml.DomainController{Type: "pci", Model: "pcie-root-port"})
-	}
 	for _, nic := range s.Virtio {
 		devices.Interfaces = append(devices.Interfaces, libvirtxml.DomainInterface{
 			MAC:    &libvirtxml.DomainInterfaceMAC{Address: nic.MAC},
@@ -144,16 +164,7 @@ func (s Spec) devices() (*libvirtxml.DomainDeviceList, error) {
 			ROM:    &libvirtxml.DomainROM{Enabled: "no"},
 		})
 	}
-	for _, address := range s.Functions {
-		// Unmanaged, libvirt refuses a function that hydra has not bound to VFIO,
-		// such as whatever sits at this address after cards were moved.
-		device, err := hostdev(address, "no")
-		if err != nil {
-			return nil, err
-		}
-		devices.Hostdevs = append(devices.Hostdevs, device)
-	}
-	return devices, nil
+	return devices
 }
 
 func (s Spec) disks() []libvirtxml.DomainDisk {
@@ -180,27 +191,4 @@ func (s Spec) disks() []libvirtxml.DomainDisk {
 		Target:   &libvirtxml.DomainDiskTarget{Dev: "vdb", Bus: "virtio"},
 		ReadOnly: &libvirtxml.DomainDiskReadOnly{},
 	}}
-}
-
-func hostdev(address, managed string) (libvirtxml.DomainHostdev, error) {
-	var domain, bus, slot, function uint
-	if _, err := fmt.Sscanf(address, "%x:%x:%x.%x", &domain, &bus, &slot, &function); err != nil {
-		return libvirtxml.DomainHostdev{}, fmt.Errorf("%q is not a PCI address", address)
-	}
-	return libvirtxml.DomainHostdev{
-		Managed: managed,
-		SubsysPCI: &libvirtxml.DomainHostdevSubsysPCI{Source: &libvirtxml.DomainHostdevSubsysPCISource{
-			Address: &libvirtxml.DomainAddressPCI{Domain: &domain, Bus: &bus, Slot: &slot, Function: &function},
-		}},
-	}, nil
-}
-
-func formatAddress(address *libvirtxml.DomainAddressPCI) string {
-	part := func(value *uint) uint {
-		if value == nil {
-			return 0
-		}
-		return *value
-	}
-	return fmt.Sprintf("%04x:%02x:%02x.%x", part(address.Domain), part(address.Bus), part(address.Slot), part(address.Function))
 }

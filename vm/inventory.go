@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -17,6 +18,10 @@ type Inventory struct {
 	// KVM and Emulation say how x86-64 guests can run.
 	KVM       bool `json:"kvm"`
 	Emulation bool `json:"emulation"`
+	// UEFI says whether they can have that firmware.
+	UEFI bool `json:"uefi"`
+	// Version is libvirt's, as 1,000,000 × major + 1,000 × minor + release.
+	Version uint64 `json:"version"`
 	// QEMU is the account that guests run as; nil if libvirt does not say.
 	QEMU     *Account  `json:"qemu,omitempty"`
 	Domains  []Domain  `json:"domains"`
@@ -61,6 +66,8 @@ type Network struct {
 	Active bool   `json:"active"`
 	// Reserves lists the PF interfaces and VF addresses that it hands to guests.
 	Reserves []string `json:"reserves,omitempty"`
+	// Subnets are the IPv4 subnets that it takes when it runs.
+	Subnets []netip.Prefix `json:"subnets,omitempty"`
 }
 
 // Pool is a libvirt storage pool.
@@ -82,7 +89,7 @@ var stateNames = map[libvirt.DomainState]string{
 func (c *Conn) Inventory(ctx context.Context) (*Inventory, error) {
 	return query(ctx, c, func() (*Inventory, error) {
 		inventory := &Inventory{}
-		for _, add := range []func(*Inventory) error{c.addCapabilities, c.addDomains, c.addNetworks, c.addPools} {
+		for _, add := range []func(*Inventory) error{c.addCapabilities, c.addFirmware, c.addDomains, c.addNetworks, c.addPools} {
 			if err := add(inventory); err != nil {
 				return nil, err
 			}
@@ -95,34 +102,6 @@ func (c *Conn) Inventory(ctx context.Context) (*Inventory, error) {
 func (i *Inventory) Domain(name string) *Domain {
 	if at := slices.IndexFunc(i.Domains, func(d Domain) bool { return d.Name == name }); at >= 0 {
 		return &i.Domains[at]
-	}
-	return nil
-}
-
-func (c *Conn) addCapabilities(inventory *Inventory) error {
-	text, err := c.rpc.ConnectGetCapabilities()
-	if err != nil {
-		return err
-	}
-	var caps libvirtxml.Caps
-	if err := caps.Unmarshal(text); err != nil {
-		return fmt.Errorf("read libvirt's capabilities: %w", err)
-	}
-	for _, guest := range caps.Guests {
-		for _, domain := range guest.Arch.Domains {
-			if guest.Arch.Name == "x86_64" {
-				inventory.KVM = inventory.KVM || domain.Type == "kvm"
-				inventory.Emulation = inventory.Emulation || domain.Type == "qemu"
-			}
-		}
-	}
-	for _, model := range caps.Host.SecModel {
-		for _, label := range model.Labels {
-			var account Account
-			if _, err := fmt.Sscanf(label.Value, "+%d:+%d", &account.UID, &account.GID); err == nil && model.Name == "dac" {
-				inventory.QEMU = &account
-			}
-		}
 	}
 	return nil
 }
@@ -238,48 +217,6 @@ func passedThrough(definition *libvirtxml.Domain) []assigned {
 		}
 	}
 	return found
-}
-
-func (c *Conn) addNetworks(inventory *Inventory) error {
-	handles, _, err := c.rpc.ConnectListAllNetworks(1, 0)
-	if err != nil {
-		return fmt.Errorf("list networks (a modular libvirt needs virtnetworkd.socket): %w", err)
-	}
-	for _, handle := range handles {
-		active, err := c.rpc.NetworkIsActive(handle)
-		if err != nil {
-			return err
-		}
-		reserves, err := c.reservedBy(handle)
-		if err != nil {
-			return err
-		}
-		inventory.Networks = append(inventory.Networks,
-			Network{Name: handle.Name, Own: handle.UUID == ownNetwork(handle.Name).UUID, Active: active == 1, Reserves: reserves})
-	}
-	slices.SortFunc(inventory.Networks, func(a, b Network) int { return cmp.Compare(a.Name, b.Name) })
-	return nil
-}
-
-func (c *Conn) reservedBy(handle libvirt.Network) ([]string, error) {
-	text, err := c.rpc.NetworkGetXMLDesc(handle, 0)
-	if err != nil {
-		return nil, err
-	}
-	var network libvirtxml.Network
-	if err := network.Unmarshal(text); err != nil || network.Forward == nil {
-		return nil, err
-	}
-	var reserves []string
-	for _, pf := range network.Forward.PFs {
-		reserves = append(reserves, pf.Dev)
-	}
-	for _, address := range network.Forward.Addresses {
-		if pci := address.PCI; pci != nil {
-			reserves = append(reserves, formatAddress(&libvirtxml.DomainAddressPCI{Domain: pci.Domain, Bus: pci.Bus, Slot: pci.Slot, Function: pci.Function}))
-		}
-	}
-	return reserves, nil
 }
 
 func (c *Conn) addPools(inventory *Inventory) error {

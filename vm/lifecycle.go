@@ -28,9 +28,37 @@ func (c *Conn) Define(ctx context.Context, spec Spec) error {
 	if err != nil {
 		return err
 	}
+	return c.define(ctx, definition)
+}
+
+func (c *Conn) define(ctx context.Context, definition string) error {
 	return c.call(ctx, callLimit, func() error {
 		_, err := c.rpc.DomainDefineXMLFlags(definition, libvirt.DomainDefineValidate)
 		return err
+	})
+}
+
+// Redefine replaces the definition of a domain that Define made, from its next
+// start on, and returns a function that puts the old one back.
+func (c *Conn) Redefine(ctx context.Context, spec Spec) (restore func(context.Context) error, err error) {
+	old, err := query(ctx, c, func() (string, error) {
+		return c.rpc.DomainGetXMLDesc(ownDomain(spec.Name), libvirt.DomainXMLInactive|libvirt.DomainXMLSecure)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context) error { return c.define(ctx, old) }, c.Define(ctx, spec)
+}
+
+// Label returns the label in the stored definition of a domain that Define made,
+// or nil if it has lost it.
+func (c *Conn) Label(ctx context.Context, name string) (*Label, error) {
+	return query(ctx, c, func() (*Label, error) {
+		stored, err := c.definition(ownDomain(name), libvirt.DomainXMLInactive)
+		if err != nil {
+			return nil, err
+		}
+		return parseLabel(stored.Metadata), nil
 	})
 }
 

@@ -1,7 +1,12 @@
 package vm
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
 
 	"github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
@@ -16,17 +21,27 @@ func (c *Conn) NetworkState(ctx context.Context, name string) (State, error) {
 	return stateOf(ctx, c, func() (int32, error) { return c.rpc.NetworkIsActive(ownNetwork(name)) })
 }
 
-// StartNetwork defines and starts an isolated bridge. The host gets no address
-// on it, so the guests' subnet cannot shadow a route of the host's. An MTU of 0
-// is libvirt's default.
-func (c *Conn) StartNetwork(ctx context.Context, name string, mtu int) error {
+// Bridge describes a libvirt network. The zero value is an isolated bridge on
+// which the host has no address, so the guests' subnet cannot shadow a route.
+type Bridge struct {
+	MTU int // 0 for libvirt's default
+	// Gateway, if set, is the host's address, where guests get NAT and DNS.
+	Gateway netip.Prefix
+}
+
+// StartNetwork defines and starts a network.
+func (c *Conn) StartNetwork(ctx context.Context, name string, bridge Bridge) error {
 	network := libvirtxml.Network{
 		Name:   name,
 		UUID:   ownUUID("network", name).String(),
 		Bridge: &libvirtxml.NetworkBridge{STP: "off"},
 	}
-	if mtu != 0 {
-		network.MTU = &libvirtxml.NetworkMTU{Size: uint(mtu)}
+	if bridge.MTU != 0 {
+		network.MTU = &libvirtxml.NetworkMTU{Size: uint(bridge.MTU)}
+	}
+	if bridge.Gateway.IsValid() {
+		network.Forward = &libvirtxml.NetworkForward{Mode: "nat"}
+		network.IPs = []libvirtxml.NetworkIP{{Address: bridge.Gateway.Addr().String(), Prefix: uint(bridge.Gateway.Bits())}}
 	}
 	definition, err := network.Marshal()
 	if err != nil {
@@ -49,4 +64,61 @@ func (c *Conn) StopNetwork(ctx context.Context, name string) error {
 // UndefineNetwork removes a stopped network.
 func (c *Conn) UndefineNetwork(ctx context.Context, name string) error {
 	return c.call(ctx, callLimit, func() error { return c.rpc.NetworkUndefine(ownNetwork(name)) })
+}
+
+func (c *Conn) addNetworks(inventory *Inventory) error {
+	handles, _, err := c.rpc.ConnectListAllNetworks(1, 0)
+	if err != nil {
+		return fmt.Errorf("list networks (a modular libvirt needs virtnetworkd.socket): %w", err)
+	}
+	for _, handle := range handles {
+		active, err := c.rpc.NetworkIsActive(handle)
+		if err != nil {
+			return err
+		}
+		text, err := c.rpc.NetworkGetXMLDesc(handle, 0)
+		if err != nil {
+			return err
+		}
+		var definition libvirtxml.Network
+		if err := definition.Unmarshal(text); err != nil {
+			return err
+		}
+		inventory.Networks = append(inventory.Networks, Network{
+			Name: handle.Name, Own: handle.UUID == ownNetwork(handle.Name).UUID, Active: active == 1,
+			Reserves: reservedBy(definition.Forward), Subnets: subnetsOf(definition.IPs),
+		})
+	}
+	slices.SortFunc(inventory.Networks, func(a, b Network) int { return cmp.Compare(a.Name, b.Name) })
+	return nil
+}
+
+func reservedBy(forward *libvirtxml.NetworkForward) []string {
+	if forward == nil {
+		return nil
+	}
+	var reserves []string
+	for _, pf := range forward.PFs {
+		reserves = append(reserves, pf.Dev)
+	}
+	for _, address := range forward.Addresses {
+		if pci := address.PCI; pci != nil {
+			reserves = append(reserves, formatAddress(&libvirtxml.DomainAddressPCI{Domain: pci.Domain, Bus: pci.Bus, Slot: pci.Slot, Function: pci.Function}))
+		}
+	}
+	return reserves
+}
+
+func subnetsOf(addresses []libvirtxml.NetworkIP) []netip.Prefix {
+	var subnets []netip.Prefix
+	for _, ip := range addresses {
+		address, err := netip.ParseAddr(ip.Address)
+		if err != nil || !address.Is4() {
+			continue
+		}
+		masked, _ := net.IPMask(net.ParseIP(ip.Netmask).To4()).Size()
+		byClass, _ := net.IP(address.AsSlice()).DefaultMask().Size()
+		subnets = append(subnets, netip.PrefixFrom(address, cmp.Or(int(ip.Prefix), masked, byClass)).Masked())
+	}
+	return subnets
 }

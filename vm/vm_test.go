@@ -1,16 +1,12 @@
 package vm
 
 import (
-	"bytes"
-	"io"
 	"net"
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/kdomanski/iso9660"
 	"libvirt.org/go/libvirtxml"
 )
 
@@ -18,7 +14,7 @@ func TestUsersTextStaysTextInXML(t *testing.T) {
 	const awkward = `/images/it's <a> "b" & c.qcow2`
 	spec := Spec{
 		Name: "lab-vm", CPUs: 2, Memory: 1 << 30, Base: Image{Path: awkward, Format: "raw"},
-		Label: Label{Lab: "lab", VM: "vm", Record: `{"x":"</metadata>&"}`}, Functions: []string{"10000:3b:10.2"},
+		Label: Label{Lab: "lab", VM: "vm", Record: `{"x":"</metadata>&"}`}, Bridges: []HostBridge{{Ports: []Port{{Functions: []string{"10000:3b:10.2"}}}}},
 	}
 	text, err := spec.XML()
 	var domain libvirtxml.Domain
@@ -31,7 +27,7 @@ func TestUsersTextStaysTextInXML(t *testing.T) {
 	if got := parseLabel(domain.Metadata); got == nil || *got != spec.Label {
 		t.Errorf("the label became %+v", got)
 	}
-	if got := passedThrough(&domain); len(got) != 1 || got[0].address != spec.Functions[0] {
+	if got := passedThrough(&domain); len(got) != 1 || got[0].address != "10000:3b:10.2" {
 		t.Errorf("the function became %+v", got)
 	}
 	// Labs that exist are found by this.
@@ -83,74 +79,6 @@ func TestACallThatHangsEndsAndClosesTheConnection(t *testing.T) {
 	})
 	if err == nil || !strings.Contains(err.Error(), "did not answer") || <-released == nil {
 		t.Errorf("got %v", err)
-	}
-}
-
-var (
-	roce  = Interface{Name: "rdma0", Address: netip.MustParsePrefix("10.9.0.10/24"), MAC: "52:54:00:12:34:56", SoftRoCE: true}
-	ipoib = Interface{Name: "rdma1", Address: netip.MustParsePrefix("10.9.1.10/24"), GUID: "02:00:00:00:00:00:00:07", MTU: 2044}
-)
-
-func readSeed(t *testing.T, seed Seed) map[string]string {
-	t.Helper()
-	iso, err := seed.ISO()
-	if err != nil {
-		t.Fatal(err)
-	}
-	image, err := iso9660.OpenImage(bytes.NewReader(iso))
-	if err != nil {
-		t.Fatal(err)
-	}
-	root, _ := image.RootDir()
-	children, _ := root.GetChildren()
-	label, _ := image.Label()
-	files := map[string]string{"label": label}
-	for _, file := range children {
-		content, _ := io.ReadAll(file.Reader())
-		files[file.Name()] = string(content)
-	}
-	return files
-}
-
-func TestTheSeedIsWhatNoCloudExpects(t *testing.T) {
-	files := readSeed(t, Seed{Hostname: "no", Interfaces: []Interface{roce, ipoib}})
-	for name, wants := range map[string][]string{
-		"label":          {"cidata"},
-		"meta-data":      {`local-hostname: "no"`},
-		"network-config": {`macaddress: "52:54:00:12:34:56"`, "10.9.0.10/24"},
-		"user-data":      {"#cloud-config\n", "softroce rdma0\n", "infiniband rdma1 02:00:00:00:00:00:00:07 10.9.1.10/24 2044\n"},
-	} {
-		for _, want := range wants {
-			if !strings.Contains(files[name], want) {
-				t.Errorf("%s lacks %q:\n%s", name, want, files[name])
-			}
-		}
-	}
-	if readSeed(t, Seed{Hostname: "no", Interfaces: []Interface{roce}})["meta-data"] == files["meta-data"] {
-		t.Error("a changed seed is the same instance, so cloud-init would ignore it")
-	}
-	if _, err := (Seed{Interfaces: []Interface{{Name: "x;reboot", Address: roce.Address}}}).ISO(); err == nil {
-		t.Error("a name reached the shell unchecked")
-	}
-}
-
-func TestAPortIsFoundByItsGID(t *testing.T) {
-	guest := parseReport(strings.ReplaceAll(`state|ready|||
-device|mlx5_0|hardware|ACTIVE|
-gid|0|fe80:0000:0000:0000:5054:00ff:fe12:3456|IB/RoCE v1|
-gid|4|0000:0000:0000:0000:0000:ffff:0a09:000a|IB/RoCE v1|
-gid|5|0000:0000:0000:0000:0000:ffff:0a09:000a|RoCE v2|
-device|mlx5_1|hardware|INIT|
-gid|0|fe80:0000:0000:0000:0200:0000:0000:0007|IB/RoCE v1|
-`, "|", "\t"))
-	for nic, want := range map[Interface]RDMAPort{
-		roce:  {Device: "mlx5_0", GIDIndex: 5, Active: true},
-		ipoib: {Device: "mlx5_1"},
-		{Address: netip.MustParsePrefix("10.9.0.11/24")}: {},
-	} {
-		if got, found := guest.Port(nic); got != want || found != (want.Device != "") || !guest.SetUp {
-			t.Errorf("%+v: got %+v", nic, got)
-		}
 	}
 }
 

@@ -39,7 +39,13 @@ func withProgress[T any](cmd *cobra.Command, options labs.Options, operation fun
 }
 
 func progressTo(display *progress.Display) func(labs.Event) {
-	return func(event labs.Event) { display.Report(event.VM, event.Message, event.Finished) }
+	return func(event labs.Event) {
+		if event.Bytes > 0 {
+			display.Transfer(event.Message, event.Bytes, event.TotalBytes, event.Finished)
+		} else {
+			display.Report(event.VM, event.Message, event.Finished)
+		}
+	}
 }
 
 func dryRunFlag(cmd *cobra.Command, target *bool) {
@@ -61,9 +67,15 @@ func placementCells(p labs.Placement) []string {
 	}
 	if p.VF != nil {
 		device = fmt.Sprintf("%s VF %d", p.NIC, *p.VF)
+	} else if p.NIC != "" {
+		device = p.NIC + " whole"
+	}
+	transport := transportNames[p.Transport]
+	if p.VF == nil {
+		transport = strings.Replace(transport, "a VF", "a PF", 1)
 	}
 	gpu := strings.TrimSpace(p.GPU + " " + string(p.Path))
-	return []string{p.Address, cmp.Or(p.MAC, p.GUID), vlan, device, gpu, transportNames[p.Transport]}
+	return []string{p.Address, cmp.Or(p.MAC, p.GUID), vlan, device, gpu, transport}
 }
 
 func writePlacement(w io.Writer, plan *labs.Plan) {

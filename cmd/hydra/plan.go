@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 
@@ -19,16 +20,7 @@ func newPlanCommand() *cobra.Command {
 	from := fromFlag(cmd)
 	output := outputFlag(cmd, "text", "json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		lab, err := labs.Load(args[0])
-		if err != nil {
-			return err
-		}
-		var plan *labs.Plan
-		if from.isLive() {
-			plan, err = lab.Plan(cmd.Context())
-		} else {
-			plan, err = lab.PlanFrom(from.path, from.stdin(cmd))
-		}
+		plan, err := from.plan(cmd, args[0])
 		if err != nil {
 			return err
 		}
@@ -37,12 +29,30 @@ func newPlanCommand() *cobra.Command {
 	return cmd
 }
 
+func (s *source) plan(cmd *cobra.Command, file string) (*labs.Plan, error) {
+	lab, err := labs.Load(file)
+	if err != nil {
+		return nil, err
+	}
+	if s.isLive() {
+		return lab.Plan(cmd.Context())
+	}
+	return lab.PlanFrom(s.path, s.stdin(cmd))
+}
+
 func writePlan(w io.Writer, format string, plan *labs.Plan) error {
 	if format == "json" {
 		return writeJSON(w, plan)
 	}
 	writePlacement(w, plan)
+	fmt.Fprintln(w, "\nWhy:")
+	for _, placement := range plan.Placement {
+		fmt.Fprintf(w, "  %s %s: %s\n", placement.VM, cmp.Or(placement.Interface, placement.GPU), placement.Reason)
+	}
 	fmt.Fprintln(w)
 	writeSummaries(w, summariesOf(plan.Steps))
+	for _, disruption := range plan.Disruptions {
+		fmt.Fprintln(w, "up will ask before it goes on to", disruption)
+	}
 	return nil
 }

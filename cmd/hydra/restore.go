@@ -36,7 +36,7 @@ func newRestoreCommand() *cobra.Command {
 			summaries, err = manual.Restore(cmd.Context(), change.Options{DryRun: dryRun, Report: display.Report})
 		} else {
 			var plans []*labs.Plan
-			plans, err = labs.Restore(cmd.Context(), labs.Options{DryRun: dryRun, BootTimeout: bootTimeoutAtRestore, Progress: progressTo(display)})
+			plans, err = labs.Restore(cmd.Context(), labs.Options{DryRun: dryRun, Program: ownProgram, BootTimeout: bootTimeoutAtRestore, Progress: progressTo(display)})
 			for _, plan := range plans {
 				summaries = append(summaries, summariesOf(plan.Steps)...)
 			}

@@ -20,7 +20,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(newTopoCommand(), newSnapshotCommand())
-	root.AddCommand(newPlanCommand(), newUpCommand(), newStatusCommand(), newVerifyCommand(), newDownCommand())
+	root.AddCommand(newInitCommand(), newPlanCommand(), newUpCommand(), newStatusCommand(), newVerifyCommand(), newDownCommand())
 	root.AddCommand(newVFCommand(), newVMCommand(), newSoftRoCECommand(), newRestoreCommand())
 	root.SetFlagErrorFunc(withHelpHint)
 	markUsageErrors(root)

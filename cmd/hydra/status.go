@@ -64,14 +64,14 @@ func writeLabStatus(w io.Writer, lab labs.LabStatus) {
 	var problems []string
 	for _, machine := range lab.VMs {
 		for _, nic := range machine.NICs {
-			rows = append(rows, slices.Concat([]string{machine.Name, machine.State}, placementCells(nic.Placement), []string{nic.RDMADevice}))
+			rows = append(rows, slices.Concat([]string{machine.Name, machine.State}, placementCells(nic.Placement), []string{nic.RDMADevice, machine.Management}))
 			if !nic.Ready {
 				problems = append(problems, machine.Name+": "+nic.Problem)
 			}
 		}
 	}
 	if len(rows) > 0 {
-		writeTable(w, slices.Concat([]string{"VM", "STATE"}, placementHeader, []string{"IN GUEST"}), rows)
+		writeTable(w, slices.Concat([]string{"VM", "STATE"}, placementHeader, []string{"IN GUEST", "SSH"}), rows)
 	}
 	for _, line := range append(slices.Compact(problems), lab.Drift...) {
 		fmt.Fprintln(w, line)

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"hydra/cmd/hydra/internal/progress"
 	"hydra/labs"
 )
 
@@ -15,11 +18,13 @@ func newUpCommand() *cobra.Command {
 		Use:   "up LAB",
 		Short: "Create a lab's VFs and VMs, and wait until every guest has RDMA",
 		Long: "Create a lab's VFs and VMs, and wait until every guest has RDMA.\n\n" +
-			"It changes only what differs from the lab file. If anything fails, this run's changes are undone.",
+			"It changes only what differs from the lab file, and asks before it restarts or removes a VM.\n" +
+			"If anything fails, this run's changes are undone.",
 		Example: "  sudo hydra up vf-pair.yaml",
 		Args:    cobra.ExactArgs(1),
 	}
-	var options labs.Options
+	options := labs.Options{Program: ownProgram}
+	yes := cmd.Flags().BoolP("yes", "y", false, "restart or remove VMs without asking")
 	output := outputFlag(cmd, "text", "json")
 	dryRunFlag(cmd, &options.DryRun)
 	persistFlag(cmd, &options.Persist)
@@ -32,7 +37,20 @@ func newUpCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		plan, err := withProgress(cmd, options, func(options labs.Options) (*labs.Plan, error) { return lab.Up(cmd.Context(), options) })
+		display := progress.New(cmd.ErrOrStderr())
+		options.Progress = func(event labs.Event) { progressTo(display)(event) }
+		if *yes {
+			options.Confirm = func([]string) error { return nil }
+		} else if isTerminalStream(cmd.InOrStdin()) {
+			options.Confirm = func(disruptions []string) error {
+				// A live display would draw over the question.
+				display.Close()
+				defer func() { display = progress.New(cmd.ErrOrStderr()) }()
+				return ask(cmd, disruptions)
+			}
+		}
+		plan, err := lab.Up(cmd.Context(), options)
+		display.Close()
 		if err != nil {
 			return err
 		}
@@ -49,4 +67,21 @@ func newUpCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
+}
+
+func ask(cmd *cobra.Command, disruptions []string) error {
+	cmd.PrintErrf("To apply the file, hydra must\n  %s\nGo on? [y/N] ", strings.Join(disruptions, "\n  "))
+	answers := make(chan string, 1)
+	go func() {
+		answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
+		answers <- strings.ToLower(strings.TrimSpace(answer))
+	}()
+	select {
+	case <-cmd.Context().Done():
+	case answer := <-answers:
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+	}
+	return errors.New("nothing was changed")
 }

@@ -14,8 +14,9 @@ import (
 )
 
 func newVMCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "vm", Short: "Attach VFs, NICs and GPUs to any libvirt VM, and take them back"}
+	cmd := &cobra.Command{Use: "vm", Short: "Attach devices to any libvirt VM, and reach a lab's VMs"}
 	cmd.AddCommand(newVMListCommand(), newVMAttachCommand(), newVMDetachCommand())
+	cmd.AddCommand(newVMExecCommand(), newVMSSHCommand(), newVMConsoleCommand(), newVMXMLCommand())
 	return cmd
 }
 

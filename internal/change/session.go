@@ -19,11 +19,8 @@ import (
 // DefaultPatience is how long a guest may take to let go of a device.
 const DefaultPatience = 30 * time.Second
 
-const (
-	shutdownGrace = 2 * time.Minute
-	// A guest that is being rolled back has only just been started.
-	rollbackGrace = 15 * time.Second
-)
+// A guest that is being rolled back has only just been started.
+const rollbackGrace = 15 * time.Second
 
 // Report is told of progress. The VM is empty for the host as a whole.
 type Report func(vm, message string, finished bool)
@@ -52,6 +49,9 @@ func Begin(ctx context.Context, conn *vm.Conn, options Options) (*Session, error
 // owner left half done. It reports whether there was any such thing.
 func (s *Session) ActAs(ctx context.Context, owner string) (recovered bool, err error) {
 	s.run.Owner = owner
+	if err := s.run.Forget(steps.Transient); err != nil {
+		return false, err
+	}
 	return s.run.Recover(ctx)
 }
 
@@ -80,7 +80,7 @@ func (s *Session) Apply(ctx context.Context, list []journal.Step, shared []journ
 		err = confirm()
 	}
 	if err == nil {
-		return s.run.Commit()
+		return errors.Join(s.run.Commit(), s.run.Forget(steps.Transient))
 	}
 	if ctx.Err() != nil {
 		err = errors.New("interrupted")
@@ -98,7 +98,7 @@ func (s *Session) Apply(ctx context.Context, list []journal.Step, shared []journ
 // Release undoes all of the owner's changes. With purge, guests are not given
 // time to save disks that are about to be deleted.
 func (s *Session) Release(ctx context.Context, purge bool) error {
-	s.host.Grace = shutdownGrace
+	s.host.Grace = steps.ShutdownGrace
 	if purge {
 		s.host.Grace = 0
 	}
@@ -109,11 +109,21 @@ func (s *Session) Release(ctx context.Context, purge bool) error {
 	return err
 }
 
+// ReleaseOnly undoes the owner's changes to these keys.
+func (s *Session) ReleaseOnly(ctx context.Context, keys []journal.Key) error {
+	return s.run.ReleaseOnly(ctx, keys)
+}
+
 // Undoing returns the entries that releasing owner would undo, newest first.
 // Those that others rely on too are not among them.
 func Undoing(entries []*journal.Entry, owner string, purge bool) []*journal.Entry {
+	return slices.DeleteFunc(Owned(entries, owner, purge), func(entry *journal.Entry) bool { return len(entry.Owners) > 1 })
+}
+
+// Owned is Undoing with the entries that others rely on too.
+func Owned(entries []*journal.Entry, owner string, purge bool) []*journal.Entry {
 	owned := journal.Owned(entries, new(steps.Host).Catalog(), owner, purge)
-	return slices.DeleteFunc(owned, func(entry *journal.Entry) bool { return len(entry.Owners) > 1 })
+	return slices.DeleteFunc(owned, func(entry *journal.Entry) bool { return slices.Contains(steps.Transient, entry.Kind) })
 }
 
 // Owners returns the owners in a journal whose names start with prefix, less the prefix.

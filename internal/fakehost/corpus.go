@@ -12,10 +12,19 @@ import (
 // Where there is no such folder, it skips the test.
 func Corpus(t testing.TB, name string) string {
 	t.Helper()
-	_, thisFile, _, _ := runtime.Caller(0)
-	corpus := filepath.Join(filepath.Dir(thisFile), "../../../shared/corpus")
-	if _, err := os.Stat(corpus); err != nil {
+	if _, err := os.Stat(corpusDir()); err != nil {
 		t.Skip("no corpus of real captures beside this checkout")
 	}
-	return filepath.Join(corpus, name)
+	return filepath.Join(corpusDir(), name)
+}
+
+// Captures returns every file of the corpus, or none where there is no corpus.
+func Captures() []string {
+	names, _ := filepath.Glob(filepath.Join(corpusDir(), "*/*"))
+	return names
+}
+
+func corpusDir() string {
+	_, thisFile, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(thisFile), "../../../shared/corpus")
 }

@@ -62,13 +62,9 @@ func Domains(state *host.State, address string) []vm.Domain {
 }
 
 // Unclaimed refuses a function that a domain has, whether or not it exists now.
-func Unclaimed(state *host.State, address string) error { return unclaimedBut(state, address, "") }
-
-func unclaimedBut(state *host.State, address, except string) error {
+func Unclaimed(state *host.State, address string) error {
 	for _, domain := range Domains(state, address) {
-		if domain.Name != except {
-			return claimedBy(domain, address)
-		}
+		return claimedBy(domain, address)
 	}
 	return nil
 }
@@ -82,11 +78,8 @@ func claimedBy(domain vm.Domain, address string) error {
 }
 
 // Free refuses a function that a domain, a process or the host itself is using.
-func Free(state *host.State, device *topology.Device) error { return FreeFor(state, device, "") }
-
-// FreeFor is Free for a function that a stopped domain may have already.
-func FreeFor(state *host.State, device *topology.Device, domain string) error {
-	if err := unclaimedBut(state, device.Address, domain); err != nil {
+func Free(state *host.State, device *topology.Device) error {
+	if err := Unclaimed(state, device.Address); err != nil {
 		return err
 	}
 	return Idle(state, device)

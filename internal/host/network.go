@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,6 +24,10 @@ type Network struct {
 	Interfaces []*Interface `json:"interfaces"`
 	// Ports holds every network PF that has an interface, by PCI address.
 	Ports map[string]*Port `json:"ports"`
+	// Routes are the IPv4 subnets in the main routing table.
+	Routes []netip.Prefix `json:"routes,omitempty"`
+	// Forwards says whether IPv4 forwarding is on.
+	Forwards bool `json:"forwards,omitempty"`
 }
 
 // Interface is a network interface of the host's own namespace.
@@ -122,7 +127,23 @@ func observeNetwork(hardware *topology.Host) (*Network, error) {
 		}
 		network.Ports[nic.Address] = port
 	}
-	return network, nil
+	forwards, _ := os.ReadFile("/proc/sys/net/ipv4/ip_forward")
+	network.Forwards = strings.HasPrefix(string(forwards), "1")
+	network.Routes, err = routedSubnets()
+	return network, err
+}
+
+// routedSubnets leaves out the halves of a default route that VPNs install.
+func routedSubnets() ([]netip.Prefix, error) {
+	const widest = 8
+	routes, err := consistently(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_V4) })
+	var subnets []netip.Prefix
+	for _, route := range routes {
+		if subnet, err := netip.ParsePrefix(route.Dst.String()); err == nil && subnet.Bits() >= widest {
+			subnets = append(subnets, subnet)
+		}
+	}
+	return subnets, err
 }
 
 // isSwitchdev is false for the many drivers that have no devlink.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -30,10 +29,12 @@ type State struct {
 // Facts is what sysfs does not tell. A nil field is unknown.
 type Facts struct {
 	// ID is stable for one installation, and does not reveal its machine ID.
-	ID              string        `json:"id,omitempty"`
-	MemoryAvailable *uint64       `json:"memory_available"`
-	Network         *Network      `json:"network"`
-	Libvirt         *vm.Inventory `json:"libvirt"`
+	ID              string  `json:"id,omitempty"`
+	MemoryAvailable *uint64 `json:"memory_available"`
+	// Nodes has the memory of each NUMA node, by its ID.
+	Nodes   map[int]NodeMemory `json:"nodes,omitempty"`
+	Network *Network           `json:"network"`
+	Libvirt *vm.Inventory      `json:"libvirt"`
 	// Holders has the processes that have a PCI function open, by its address.
 	Holders map[string][]vf.Process `json:"holders"`
 	Journal []*journal.Entry        `json:"journal"`
@@ -77,6 +78,7 @@ func ObserveWith(ctx context.Context, conn *vm.Conn) (*State, error) {
 	}
 	state.MemoryAvailable, err = memoryAvailable()
 	state.note("memory_available", err)
+	state.Nodes = nodeMemory(hardware)
 	state.Network, err = observeNetwork(hardware)
 	state.note("network", err)
 	state.Holders, err = holders(hardware)
@@ -101,20 +103,6 @@ func ID() string {
 	}
 	sum := sha256.Sum256([]byte("hydra/" + source))
 	return hex.EncodeToString(sum[:8])
-}
-
-func memoryAvailable() (*uint64, error) {
-	meminfo, err := os.ReadFile("/proc/meminfo")
-	if err != nil {
-		return nil, err
-	}
-	for line := range strings.Lines(string(meminfo)) {
-		var kib uint64
-		if _, err := fmt.Sscanf(line, "MemAvailable: %d kB", &kib); err == nil {
-			return new(kib << 10), nil
-		}
-	}
-	return nil, errors.New("/proc/meminfo has no MemAvailable")
 }
 
 func holders(hardware *topology.Host) (map[string][]vf.Process, error) {

@@ -34,6 +34,12 @@ func (r *Run) Release(ctx context.Context, purge bool) error {
 	return r.undoAll(ctx, Owned(r.Journal.entries, r.Catalog, r.Owner, purge))
 }
 
+// ReleaseOnly is Release for the owner's changes to these keys.
+func (r *Run) ReleaseOnly(ctx context.Context, keys []Key) error {
+	owned := Owned(r.Journal.entries, r.Catalog, r.Owner, false)
+	return r.undoAll(ctx, slices.DeleteFunc(owned, func(e *Entry) bool { return !slices.Contains(keys, e.Key) }))
+}
+
 // Rollback undoes what this run did, even if ctx has ended.
 func (r *Run) Rollback(ctx context.Context) error {
 	return r.undoAll(context.WithoutCancel(ctx), newestFirst(r.Journal.entries, func(e *Entry) bool {

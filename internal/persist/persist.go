@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"hydra/internal/guest"
 	"hydra/internal/journal"
 	"hydra/internal/problem"
 	"hydra/internal/steps"
@@ -47,6 +48,8 @@ type Lab struct {
 	Dir  string `json:"dir"`
 	Home string `json:"home"`
 	File []byte `json:"file"`
+	// Setups has what the files that it names held, by VM.
+	Setups map[string]guest.Setup `json:"setups"`
 }
 
 // PFPath names a record's file by the PF's address.

@@ -25,14 +25,24 @@ const (
 	KindPool     = "pool"
 	KindDisk     = "disk"
 	KindSeed     = "seed"
+	KindKey      = "key"
 	KindNetwork  = "network"
 	KindDomain   = "domain"
 	KindPower    = "power"
+	KindStop     = "stop"
+	KindRedefine = "redefine"
 	KindAttach   = "attach"
 	KindSoftRDMA = "soft-rdma"
 	KindFile     = "file"
 	KindFirmware = "firmware"
 )
+
+// Transient kinds change what other steps made. They are undone if their own run
+// fails, and forgotten after it.
+var Transient = []string{KindStop, KindRedefine}
+
+// ShutdownGrace is how long a guest with work to save may take to shut down.
+const ShutdownGrace = 2 * time.Minute
 
 // Host is this machine, as steps act on it.
 type Host struct {
@@ -48,6 +58,8 @@ type Host struct {
 	// destroyed remembers the settings of VFs that this run removed, by PF and
 	// index, for when they are made again.
 	destroyed map[string]map[int]vf.Settings
+	// replaced puts back the definitions that this run replaced, by domain.
+	replaced map[string]func(context.Context) error
 }
 
 // Catalog returns the resource behind each kind of step.
@@ -65,9 +77,12 @@ func (h *Host) Catalog() journal.Catalog {
 		KindPool:     kept(resource(h.readPool, h.writePool)),
 		KindDisk:     kept(resource(readVolume, h.writeVolume)),
 		KindSeed:     resource(readVolume, h.writeVolume),
+		KindKey:      kept(resource(readVolume, h.writeVolume)),
 		KindNetwork:  resource(h.readNetwork, h.writeNetwork),
 		KindDomain:   at(1, resource(h.readDomain, h.writeDomain)),
 		KindPower:    at(2, concurrent(resource(h.readDomain, h.writePower))),
+		KindStop:     concurrent(resource(h.readDomain, h.writeStop)),
+		KindRedefine: resource(h.readDefinition, h.writeDefinition),
 		KindAttach:   at(1, resource(h.readAttach, h.writeAttach)),
 		KindSoftRDMA: volatile(resource(readSoftRDMA, writeSoftRDMA)),
 		KindFile:     at(3, resource(readFile, writeFile)),

@@ -2,8 +2,9 @@ package steps
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
-	"slices"
+	"time"
 
 	"hydra/internal/journal"
 	"hydra/vm"
@@ -18,10 +19,10 @@ func bringUp(kind, target, what string, have vm.State) journal.Step {
 	return step(kind, target, do+what, undo+what, journal.ValueOf(have), journal.ValueOf(vm.State{Defined: true, Active: true}))
 }
 
-// Network makes or restarts an isolated libvirt network.
-func Network(name string, mtu int, have vm.State) journal.Step {
+// Network makes or restarts a libvirt network.
+func Network(name string, bridge vm.Bridge, have vm.State) journal.Step {
 	create := bringUp(KindNetwork, name, "the network "+name, have)
-	create.Payload = mtu
+	create.Payload = bridge
 	return create
 }
 
@@ -31,8 +32,8 @@ func (h *Host) readNetwork(ctx context.Context, name string) (vm.State, error) {
 
 func (h *Host) writeNetwork(ctx context.Context, name string, want vm.State, payload any) error {
 	if want.Active {
-		mtu, _ := payload.(int)
-		return h.Libvirt.StartNetwork(ctx, name, mtu)
+		bridge, _ := payload.(vm.Bridge)
+		return h.Libvirt.StartNetwork(ctx, name, bridge)
 	}
 	have, err := h.readNetwork(ctx, name)
 	if err == nil && have.Active {
@@ -75,24 +76,79 @@ func (h *Host) writeDomain(ctx context.Context, name string, want vm.State, payl
 	if !ok {
 		return errNoPayload
 	}
-	spec.Functions = slices.Clone(spec.Functions)
-	for i, function := range spec.Functions {
-		address, err := resolve(function)
-		if err != nil {
-			return err
-		}
-		spec.Functions[i] = address
+	spec, err := spec.WithFunctions(resolve)
+	if err != nil {
+		return err
 	}
 	return h.Libvirt.Define(ctx, spec)
 }
 
 func (h *Host) writePower(ctx context.Context, name string, want vm.State, _ any) error {
-	if want.Active {
+	return h.setPower(ctx, name, want.Active, h.Grace)
+}
+
+// Stop shuts a guest down so that it can be changed or removed.
+func Stop(name string) journal.Step {
+	stop := Start(name).Reversed()
+	stop.Kind = KindStop
+	return stop
+}
+
+func (h *Host) writeStop(ctx context.Context, name string, want vm.State, _ any) error {
+	return h.setPower(ctx, name, want.Active, ShutdownGrace)
+}
+
+func (h *Host) setPower(ctx context.Context, name string, on bool, grace time.Duration) error {
+	if on {
 		return h.Libvirt.Start(ctx, name)
 	}
-	forced, err := h.Libvirt.Stop(ctx, name, h.Grace)
-	if forced && h.Grace > 0 {
-		h.Warn(fmt.Sprintf("%s did not shut down within %s, so its power was cut", name, h.Grace))
+	forced, err := h.Libvirt.Stop(ctx, name, grace)
+	if forced && grace > 0 {
+		h.Warn(fmt.Sprintf("%s did not shut down within %s, so its power was cut", name, grace))
 	}
+	return err
+}
+
+// definition stands for a domain's XML, which libvirt rewrites as it stores it.
+type definition struct {
+	Label string `json:"label"`
+}
+
+func definitionOf(label vm.Label) definition {
+	return definition{Label: fmt.Sprintf("%.8x", sha256.Sum256([]byte(label.Record)))}
+}
+
+// Redefine replaces a domain's definition, from its next start on.
+func Redefine(old vm.Label, spec vm.Spec) journal.Step {
+	redefine := step(KindRedefine, spec.Name, "redefine the domain "+spec.Name, "restore the definition of "+spec.Name,
+		journal.ValueOf(definitionOf(old)), journal.ValueOf(definitionOf(spec.Label)))
+	redefine.Payload = spec
+	return redefine
+}
+
+func (h *Host) readDefinition(ctx context.Context, name string) (definition, error) {
+	label, err := h.Libvirt.Label(ctx, name)
+	if label == nil {
+		return definition{}, err
+	}
+	return definitionOf(*label), err
+}
+
+func (h *Host) writeDefinition(ctx context.Context, name string, _ definition, payload any) error {
+	spec, ok := payload.(vm.Spec)
+	if !ok {
+		if restore := h.replaced[name]; restore != nil {
+			return restore(ctx)
+		}
+		return errNoPayload
+	}
+	spec, err := spec.WithFunctions(resolve)
+	if err != nil {
+		return err
+	}
+	if h.replaced == nil {
+		h.replaced = map[string]func(context.Context) error{}
+	}
+	h.replaced[name], err = h.Libvirt.Redefine(ctx, spec)
 	return err
 }

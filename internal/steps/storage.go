@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 
+	"hydra/internal/guest"
 	"hydra/internal/journal"
 	"hydra/internal/problem"
 	"hydra/vm"
@@ -75,12 +76,29 @@ func ImageCopy(pool, name, summary, path string, group int) journal.Step {
 	})
 }
 
-// Seed makes a VM's cloud-init seed.
-func Seed(pool, name, summary string, seed vm.Seed) journal.Step {
+const keyName = "ssh.key"
+
+// KeyPath is where the lab with that pool has its ssh key.
+func KeyPath(pool string) string { return vm.PoolPath(pool, keyName) }
+
+// Key makes a lab's ssh key, which is kept with the disks that know it.
+func Key(pool string) journal.Step {
+	return volumeStep(KindKey, pool, keyName, "create the lab's ssh key", func() (vm.Volume, error) { return volumeOf(guest.NewKeyFile()) })
+}
+
+// Seed makes a VM's cloud-init seed, with a copy of the program if there is one.
+func Seed(pool, name, summary string, seed guest.Seed, program string) journal.Step {
 	return volumeStep(KindSeed, pool, name, summary, func() (vm.Volume, error) {
-		iso, err := seed.ISO()
-		return vm.Volume{Size: uint64(len(iso)), Content: bytes.NewReader(iso)}, err
+		key, err := guest.ReadKey(KeyPath(pool))
+		if err != nil {
+			return vm.Volume{}, err
+		}
+		return volumeOf(seed.ISO(key, program))
 	})
+}
+
+func volumeOf(content []byte, err error) (vm.Volume, error) {
+	return vm.Volume{Size: uint64(len(content)), Content: bytes.NewReader(content)}, err
 }
 
 func readVolume(_ context.Context, target string) (existence, error) {

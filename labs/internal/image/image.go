@@ -1,5 +1,5 @@
-// Package image finds and examines the disk images that a lab names. It only
-// reads them.
+// Package image finds, downloads and examines the disk images that a lab names.
+// It never changes one.
 package image
 
 import (
@@ -20,9 +20,6 @@ import (
 	"hydra/vm"
 )
 
-// AddPackages is the advice for an image as its distribution ships it.
-const AddPackages = "add what a lab needs with `virt-customize -a IMAGE --install qemu-guest-agent,rdma-core,ibverbs-providers,perftest`"
-
 // Image is a base image on this machine.
 type Image struct {
 	vm.Image
@@ -35,15 +32,17 @@ type Image struct {
 	Readable bool
 	// Layered is true for a qcow2 that has a backing file of its own.
 	Layered bool
+	// BIOSOnly has no EFI system partition, and UEFIOnly no boot sector.
+	BIOSOnly, UEFIOnly bool
 }
 
-// Find examines the image that a lab in dir names. A bare file name is also
-// looked for in libvirt's folder of images.
-func Find(name, dir, home string, qemu *vm.Account) (*Image, error) {
-	if strings.Contains(name, "://") {
-		return nil, problem.Input("the image "+name+" is a URL", "download it, and give the file's path")
+// Find examines the image that a lab calls name, which is at path. A bare file
+// name is also looked for in libvirt's folder of images.
+func Find(name, path string, qemu *vm.Account) (*Image, error) {
+	places := []string{path}
+	if !strings.Contains(name, "/") && filepath.Dir(path) != vm.ImageDir {
+		places = append(places, filepath.Join(vm.ImageDir, name))
 	}
-	places := candidates(name, dir, home)
 	for _, place := range places {
 		path, err := filepath.EvalSymlinks(place)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -55,25 +54,12 @@ func Find(name, dir, home string, qemu *vm.Account) (*Image, error) {
 		if err != nil {
 			return nil, err
 		}
+		image.findFirmware()
 		image.Readable = qemu == nil || canRead(*qemu, path)
 		return image, nil
 	}
 	return nil, problem.Input(fmt.Sprintf("the image %s does not exist at %s", name, strings.Join(places, " or ")),
-		"correct `image:` in the lab file, or put a cloud image there and "+AddPackages)
-}
-
-func candidates(name, dir, home string) []string {
-	if rest, ok := strings.CutPrefix(name, "~/"); ok {
-		return []string{filepath.Join(home, rest)}
-	}
-	if filepath.IsAbs(name) {
-		return []string{name}
-	}
-	places := []string{filepath.Join(dir, name)}
-	if !strings.Contains(name, "/") && dir != vm.ImageDir {
-		places = append(places, filepath.Join(vm.ImageDir, name))
-	}
-	return places
+		"put a cloud image there, or correct `image:` in the lab file; it also takes {url: URL, checksum: HEX}")
 }
 
 func unreadable(path string, err error) error {

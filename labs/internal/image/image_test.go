@@ -22,7 +22,7 @@ func save(t *testing.T, dir string, content []byte) (*Image, error) {
 	if err := os.WriteFile(filepath.Join(dir, "os.img"), content, 0o644); err != nil {
 		t.Fatal(err)
 	}
-	return Find("os.img", dir, "", &vm.Account{UID: 64055, GID: 64055})
+	return Find("os.img", filepath.Join(dir, "os.img"), &vm.Account{UID: 64055, GID: 64055})
 }
 
 func TestTheFormatComesFromTheContent(t *testing.T) {
@@ -63,13 +63,27 @@ func TestAClosedFolderHidesAnImageFromQEMU(t *testing.T) {
 
 func TestAMissingImageNamesWhereItWasSought(t *testing.T) {
 	for name, want := range map[string]string{
-		"absent.qcow2":     "/labs/absent.qcow2 or /var/lib/libvirt/images/absent.qcow2\n",
-		"../absent.qcow2":  "at /absent.qcow2\n",
-		"~/absent.qcow2":   "at /home/none/absent.qcow2\n",
-		"https://x.test/a": "is a URL",
+		"absent.qcow2":    "/labs/absent.qcow2 or /var/lib/libvirt/images/absent.qcow2\n",
+		"../absent.qcow2": "at /absent.qcow2\n",
 	} {
-		if _, err := Find(name, "/labs", "/home/none", nil); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Find(name, filepath.Join("/labs", name), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestThePartitionTableShowsTheFirmware(t *testing.T) {
+	for _, c := range []struct{ bootCode, esp, biosOnly, uefiOnly bool }{{true, false, true, false}, {true, true, false, false}, {false, true, false, true}} {
+		disk := make([]byte, 1<<20)
+		copy(disk[510:], "\x55\xaaEFI PART")
+		if c.bootCode {
+			disk[0] = 0xeb
+		}
+		if c.esp {
+			copy(disk[1024+14*128:], espType)
+		}
+		if found, err := save(t, t.TempDir(), disk); err != nil || found.BIOSOnly != c.biosOnly || found.UEFIOnly != c.uefiOnly {
+			t.Errorf("%+v: got %+v, %v", c, found, err)
 		}
 	}
 }

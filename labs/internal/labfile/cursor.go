@@ -155,3 +155,19 @@ func into[T any](target *T, parse func(string) (T, error)) func(cursor) {
 }
 
 func (c cursor) isMapping() bool { return c.node.Kind == yaml.MappingNode }
+
+func (c cursor) isList() bool { return c.node.Kind == yaml.SequenceNode }
+
+// list parses one value or a list of them, leaving out those with a mistake.
+func list[T any](c cursor, parse func(string) (T, error)) (values []T) {
+	for _, item := range c.oneOrMore() {
+		scalar(func(text string) error {
+			value, err := parse(text)
+			if err == nil {
+				values = append(values, value)
+			}
+			return err
+		})(item)
+	}
+	return values
+}

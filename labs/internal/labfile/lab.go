@@ -1,11 +1,13 @@
-// Package labfile reads a lab file. It never consults the host, so a file means
-// the same everywhere.
+// Package labfile reads a lab file. Parsing never consults the host, so a file
+// means the same everywhere.
 package labfile
 
 import (
 	"net/netip"
 
+	"hydra/internal/guest"
 	"hydra/internal/policy"
+	"hydra/labs/internal/placement"
 	"hydra/vf"
 )
 
@@ -18,9 +20,17 @@ type Lab struct {
 	// Dir is the folder that relative paths start from, and Home is what ~ means.
 	Dir, Home string
 	// Text is the file as it was read.
-	Text     []byte
-	Networks []*Network
-	VMs      []*VM
+	Text       []byte
+	Networks   []*Network
+	VMs        []*VM
+	Management Management
+}
+
+// Management is the network through which guests reach the host and beyond.
+type Management struct {
+	Off bool
+	// Subnet is set only if the file pins it.
+	Subnet netip.Prefix
 }
 
 // Device is what a network gives its guests.
@@ -39,6 +49,8 @@ type Network struct {
 	Subnet netip.Prefix
 	Device Device
 	MTU    int
+	// Mode is IPoIB's, or empty for the guest's default.
+	Mode   string
 	PF     string
 	Policy vf.Settings
 	// MACs and GUIDs, if set, replace the derived identities.
@@ -48,12 +60,44 @@ type Network struct {
 // VM is one guest.
 type VM struct {
 	Name   string
-	Image  string
+	Image  Image
 	CPUs   int
 	Memory uint64
 	Disk   uint64 // 0 for the image's size
-	GPUs   int
-	NICs   []*NIC
+	// GPUs has a PCI address, or AnyGPU, for each.
+	GPUs    []string
+	Require placement.Requirement
+	NICs    []*NIC
+
+	Firmware string // UEFI, BIOS, or anything else to let hydra choose
+	PageSize uint64 // 0 for no huge pages
+	Pinning  *bool  // nil to pin only a VM with a GPU
+
+	User     string
+	SSHKeys  []Text
+	UserData Text
+	Stack    *Stack
+}
+
+// AnyGPU leaves the choice to hydra.
+const AnyGPU = ""
+
+// The firmware that a VM can ask for.
+const (
+	UEFI = "uefi"
+	BIOS = "bios"
+)
+
+// Image is a file or, if it has a checksum, a URL.
+type Image struct{ Name, Checksum string }
+
+// Text is given in the lab file itself, or in a file that it names.
+type Text struct{ Inline, File string }
+
+// Stack is a guest's drivers, with the key of each repository.
+type Stack struct {
+	guest.Stack
+	Keys []Text
 }
 
 // NIC is one interface of a guest.
@@ -64,6 +108,8 @@ type NIC struct {
 	// Address is set only if the file pins it.
 	Address netip.Addr
 	PF      string
+	// Whole gives the guest the PF itself.
+	Whole bool
 	// Policy is the network's, with this NIC's own keys and identity over it.
 	Policy vf.Settings
 }

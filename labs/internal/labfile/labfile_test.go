@@ -43,8 +43,8 @@ func TestDefaultsGiveOneNICPerGPU(t *testing.T) {
 	network := &Network{Name: "rdma", Subnet: netip.MustParsePrefix("192.168.100.0/24"), Device: Auto, Policy: policy}
 	nic := func(rail int) *NIC { return &NIC{Network: network, Rail: rail, Policy: policy} }
 	want := &Lab{Name: "train", Networks: []*Network{network}, VMs: []*VM{
-		{Name: "vm1", Image: "debian-13.qcow2", CPUs: 4, Memory: 8 << 30, GPUs: 2, NICs: []*NIC{nic(0), nic(1)}},
-		{Name: "vm2", Image: "debian-13.qcow2", CPUs: 4, Memory: 8 << 30, NICs: []*NIC{nic(0)}},
+		{Name: "vm1", Image: Image{Name: "debian-13.qcow2"}, User: "hydra", CPUs: 4, Memory: 8 << 30, GPUs: []string{AnyGPU, AnyGPU}, NICs: []*NIC{nic(0), nic(1)}},
+		{Name: "vm2", Image: Image{Name: "debian-13.qcow2"}, User: "hydra", CPUs: 4, Memory: 8 << 30, NICs: []*NIC{nic(0)}},
 	}}
 	if diff := cmp.Diff(want, mustParse(t, minimal), addresses); diff != "" {
 		t.Error(diff)
@@ -135,23 +135,30 @@ func TestTheExamplesLoad(t *testing.T) {
 	}
 }
 
-func TestTheDocumentedLabsLoad(t *testing.T) {
-	for _, page := range []string{"README.md", "docs/lab-file.md"} {
+func documentedLabs(t *testing.T) (labs []string) {
+	t.Helper()
+	for _, page := range []string{"README.md", "docs/lab-file.md", "docs/guests.md"} {
 		text, _ := os.ReadFile("../../../" + page)
 		blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(text, -1)
 		if len(blocks) == 0 {
 			t.Errorf("%s shows no lab", page)
 		}
 		for _, block := range blocks {
-			if _, err := Parse(page, block[1]); err != nil {
-				t.Error(err)
-			}
+			labs = append(labs, string(block[1]))
 		}
+	}
+	return labs
+}
+
+func TestTheDocumentedLabsLoad(t *testing.T) {
+	for _, text := range documentedLabs(t) {
+		mustParse(t, text)
 	}
 }
 
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(minimal))
+	f.Add([]byte(everything))
 	f.Add([]byte(minimal + "    <<: {disk: 1G}\n    nics: [rdma, {network: rdma, guid: 0x0200000000000001, address: 192.168.100.5}]"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		lab, err := Parse("lab.yaml", text)

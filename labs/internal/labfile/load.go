@@ -27,13 +27,18 @@ const (
 	maxValues    = 20_000
 	maxVMs       = 256
 	maxNICsPerVM = 32
+	maxGPUsPerVM = 16
+	// More would take a virtual IOMMU.
+	maxCPUsPerVM = 255
 	maxReported  = 20
 )
 
 // Load reads and checks a lab file, and reports all its mistakes together.
 func Load(path string) (*Lab, error) {
 	text, err := readLimited(path)
-	if err != nil {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, problem.Input(fmt.Sprintf("cannot read the lab file %s: %v", path, pathErr.Err), "give the path of a lab file; `hydra init lab.yaml` writes one")
+	} else if err != nil {
 		return nil, err
 	}
 	lab, err := Parse(path, text)
@@ -55,15 +60,11 @@ func home() string {
 
 func readLimited(path string) ([]byte, error) {
 	file, err := os.Open(path)
-	var text []byte
-	if err == nil {
-		defer file.Close()
-		text, err = io.ReadAll(io.LimitReader(file, maxBytes+1))
+	if err != nil {
+		return nil, err
 	}
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, problem.Input(fmt.Sprintf("cannot read the lab file %s: %v", path, pathErr.Err), "give the path of a lab file, such as labs/examples/vf-pair.yaml")
-	}
-	return text, err
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, maxBytes+1))
 }
 
 // Parse is Load for text. The name is used in messages.
@@ -98,7 +99,7 @@ func decode(name string, text []byte) (*yaml.Node, error) {
 	}
 	switch budget := maxValues; {
 	case len(documents) == 0:
-		return nil, problem.Input(name+" is empty", "start from labs/examples/vf-pair.yaml")
+		return nil, problem.Input(name+" is empty", "start from what `hydra init` prints")
 	case len(documents) > 1:
 		return nil, problem.Input(fmt.Sprintf("%s:%d: a second YAML document starts here", name, documents[1].Line), "keep one lab in a file")
 	case !fits(documents[0], maxDepth, &budget):

@@ -16,7 +16,7 @@ import (
 // reader builds a Lab, and remembers what may be given only once in it.
 type reader struct {
 	lab   *Lab
-	given map[string]string // an address, MAC or GUID, and the VM that has it
+	given map[string]string // an address, MAC, GUID or GPU, and the VM that has it
 }
 
 func readLab(root cursor) *Lab {
@@ -28,11 +28,12 @@ func readLab(root cursor) *Lab {
 	sections := map[string]cursor{}
 	keep := func(c cursor) { sections[c.path] = c }
 	root.read(fields{
-		"version":  into(new(int), policy.Between(1, Version)),
-		"name":     keep,
-		"networks": keep,
-		"defaults": keep,
-		"vms":      keep,
+		"version":    into(new(int), policy.Between(1, Version)),
+		"name":       keep,
+		"networks":   keep,
+		"defaults":   keep,
+		"vms":        keep,
+		"management": keep,
 	})
 	require := func(key, example string) (cursor, bool) {
 		section, ok := sections[key]
@@ -50,7 +51,10 @@ func readLab(root cursor) *Lab {
 			r.readNetwork(entry)
 		}
 	}
-	defaults := VM{CPUs: 2, Memory: 2 * units.GiB}
+	if section, ok := sections["management"]; ok {
+		into(&r.lab.Management, r.parseManagement)(section)
+	}
+	defaults := VM{CPUs: 2, Memory: 2 * units.GiB, User: "hydra"}
 	if section, ok := sections["defaults"]; ok {
 		section.read(machineFields(&defaults))
 	}
@@ -73,13 +77,30 @@ func (c cursor) fromLaterVersion() bool {
 	return version > Version
 }
 
+func (r *reader) parseManagement(text string) (Management, error) {
+	if on, err := policy.ParseSwitch(text); err == nil || strings.EqualFold(text, "auto") {
+		return Management{Off: err == nil && !on}, nil
+	}
+	subnet, err := parseSubnet(text)
+	if err != nil {
+		return Management{}, fmt.Errorf("%q is not auto, off, or an IPv4 subnet such as 10.99.0.0/24", text)
+	}
+	for _, network := range r.lab.Networks {
+		if network.Subnet.Overlaps(subnet) {
+			return Management{}, fmt.Errorf("%s overlaps the network %s; give it a subnet of its own", subnet, network.Name)
+		}
+	}
+	return Management{Subnet: subnet}, nil
+}
+
 func (r *reader) readNetwork(entry pair) {
 	network := &Network{Device: Auto}
 	into(&network.Name, parseName)(entry.key)
 	known := policyFields(&network.Policy)
 	known["subnet"] = into(&network.Subnet, parseSubnet)
-	known["device"] = into(&network.Device, parseDevice)
+	known["device"] = into(&network.Device, oneOf(Auto, VF, Virtio))
 	known["mtu"] = into(&network.MTU, policy.ParseMTU)
+	known["ipoib_mode"] = into(&network.Mode, oneOf("datagram", "connected"))
 	known["pf"] = into(&network.PF, parseText)
 	known["mac_range"] = into(&network.MACs, policy.ParseMACRange)
 	known["guid_range"] = into(&network.GUIDs, policy.ParseGUIDRange)
@@ -87,6 +108,9 @@ func (r *reader) readNetwork(entry pair) {
 
 	if find(entry.value.pairs(), "subnet") == nil {
 		entry.value.fail("the network has no subnet; add `subnet: 192.168.100.0/24`")
+	}
+	if network.Mode == "datagram" && network.MTU > 4092 {
+		entry.value.fail("datagram mode carries an MTU of 4092 at most; lower `mtu`, or use `ipoib_mode: connected`")
 	}
 	for _, other := range r.lab.Networks {
 		if other.Subnet.Overlaps(network.Subnet) {
@@ -104,16 +128,6 @@ func policyFields(settings *vf.Settings) fields {
 	return known
 }
 
-func machineFields(machine *VM) fields {
-	return fields{
-		"image":  into(&machine.Image, parseText),
-		"cpus":   into(&machine.CPUs, policy.Between(1, 1024)),
-		"memory": into(&machine.Memory, sizeAtLeast(128*units.MiB)),
-		"disk":   into(&machine.Disk, sizeAtLeast(units.MiB)),
-		"gpus":   into(&machine.GPUs, policy.Between(0, 16)),
-	}
-}
-
 func (r *reader) readVMs(section cursor, defaults VM) {
 	entries := section.pairs()
 	if len(entries) > maxVMs {
@@ -128,7 +142,7 @@ func (r *reader) readVMs(section cursor, defaults VM) {
 		known["nics"] = func(c cursor) { nics = c.oneOrMore() }
 		entry.value.read(known)
 
-		if machine.Image == "" {
+		if machine.Image.Name == "" {
 			entry.value.fail("the VM has no image; add `image: debian-13.qcow2` here or under defaults")
 		}
 		for _, nic := range nics {
@@ -136,7 +150,7 @@ func (r *reader) readVMs(section cursor, defaults VM) {
 		}
 		if len(nics) == 0 {
 			for _, network := range r.lab.Networks {
-				for range max(1, machine.GPUs) {
+				for range max(1, len(machine.GPUs)) {
 					machine.add(&NIC{Network: network, PF: network.PF, Policy: network.Policy})
 				}
 			}
@@ -183,6 +197,7 @@ func (r *reader) readNIC(c cursor, machine *VM) {
 	known := policyFields(&nic.Policy)
 	known["network"] = func(cursor) {}
 	known["pf"] = into(&nic.PF, parseText)
+	known["whole"] = into(&nic.Whole, policy.ParseSwitch)
 	known["mac"] = once(policy.ParseMAC, func(mac string) { nic.Policy.MAC = &mac })
 	known["guid"] = once(policy.ParseGUID, func(guid string) { nic.Policy.NodeGUID, nic.Policy.PortGUID = &guid, &guid })
 	known["address"] = scalar(func(text string) (err error) {
@@ -230,18 +245,6 @@ func (r *reader) networkOf(c cursor) *Network {
 	return found
 }
 
-// check finds keys that are valid alone but not together.
-func (r *reader) check(c cursor, machine *VM) {
-	for _, nic := range machine.NICs {
-		if err := policy.Consistent(nic.Policy); err != nil {
-			c.fail("%v", err)
-		}
-		if key := nic.NeedsVF(); key != "" && nic.Network.Device == Virtio {
-			c.fail("`%s` needs a VF, but the network %s has `device: virtio`; remove one of them", key, nic.Network.Name)
-		}
-	}
-}
-
 // NeedsVF returns a key of this NIC that virtio cannot honour, or "".
 func (n *NIC) NeedsVF() string {
 	if n.PF != "" {
@@ -249,6 +252,9 @@ func (n *NIC) NeedsVF() string {
 	}
 	if n.Network.GUIDs.First != "" {
 		return "guid_range"
+	}
+	if n.Network.Mode != "" {
+		return "ipoib_mode"
 	}
 	rest := n.Policy
 	rest.MAC, rest.VLAN = nil, nil

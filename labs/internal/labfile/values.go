@@ -25,11 +25,26 @@ func parseName(text string) (string, error) { return text, CheckName(text) }
 
 func parseText(text string) (string, error) { return text, nil }
 
-func parseDevice(text string) (Device, error) {
-	if device := Device(strings.ToLower(text)); device == Auto || device == VF || device == Virtio {
-		return device, nil
+func oneOf[T ~string](words ...T) func(string) (T, error) {
+	return func(text string) (T, error) {
+		var known []string
+		for _, word := range words {
+			if strings.EqualFold(text, string(word)) {
+				return word, nil
+			}
+			known = append(known, string(word))
+		}
+		return "", fmt.Errorf("%q is not one of the choices; %s", text, suggest(text, known))
 	}
-	return "", fmt.Errorf("%q is not auto, vf or virtio", text)
+}
+
+func matching(pattern *regexp.Regexp, what string) func(string) (string, error) {
+	return func(text string) (string, error) {
+		if !pattern.MatchString(text) {
+			return "", fmt.Errorf("%q is not %s", text, what)
+		}
+		return text, nil
+	}
 }
 
 func parseSubnet(text string) (netip.Prefix, error) {

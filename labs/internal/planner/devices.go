@@ -5,12 +5,13 @@ import (
 	"maps"
 	"slices"
 
+	"hydra/internal/change"
 	"hydra/internal/guard"
 	"hydra/internal/journal"
+	"hydra/internal/policy"
 	"hydra/internal/problem"
 	"hydra/internal/steps"
 	"hydra/labs/internal/record"
-	"hydra/topology"
 	"hydra/vf"
 )
 
@@ -35,26 +36,22 @@ func (p *planner) planDevices() error {
 		}
 	}
 	for _, machine := range p.Machines {
-		for _, function := range p.gpuFunctions(machine) {
-			if !vf.IsVFIO(function.Driver) {
-				p.add(machine, steps.BindVFIO(function.Address, function.Address, function.Driver))
-			}
-		}
-		for _, nic := range machine.NICs {
-			if nic.PF != "" {
-				p.planVF(machine, p.ports[nic.PF], nic.VF)
+		for _, device := range p.devicesOf(machine) {
+			for _, function := range device.Functions {
+				p.planFunction(machine, function)
 			}
 		}
 	}
 	return nil
 }
 
-func (p *planner) gpuFunctions(machine *record.Machine) []*topology.Device {
-	var functions []*topology.Device
-	for _, gpu := range machine.GPUs {
-		functions = append(functions, guard.WithCompanions(p.Host, p.Host.Topology.Device(gpu))...)
+func (p *planner) planFunction(machine *record.Machine, target string) {
+	p.want(steps.KindDriver, target)
+	if pf, index, isVF := steps.ParseVFTarget(target); isVF {
+		p.planVF(machine, p.ports[pf], index)
+	} else if function := p.Host.Topology.Device(target); !vf.IsVFIO(function.Driver) {
+		p.add(machine, steps.BindVFIO(target, p.Host.Name(function), function.Driver))
 	}
-	return functions
 }
 
 func (p *planner) planPort(port *port) error {
@@ -107,7 +104,8 @@ func (p *planner) planVF(machine *record.Machine, port *port, index int) {
 	if !vf.IsVFIO(driver) {
 		p.add(machine, steps.BindVFIO(target, port.vfName(index), driver))
 	}
-	want := p.settings[target]
+	p.want(steps.KindVF, target)
+	want := p.withDroppedKeys(target, p.settings[target])
 	var have *vf.Settings
 	if port.facts != nil {
 		if settings, ok := port.facts.VFs[index]; ok {
@@ -121,4 +119,18 @@ func (p *planner) planVF(machine *record.Machine, port *port, index int) {
 	if have == nil || !journal.ValueOf(have).Holds(journal.ValueOf(want)) {
 		p.add(machine, steps.Settings(port.Address, index, port.vfName(index), have, want))
 	}
+}
+
+// withDroppedKeys puts back the settings that the lab made and names no longer.
+func (p *planner) withDroppedKeys(target string, want vf.Settings) vf.Settings {
+	var was vf.Settings
+	entry := p.entry(steps.KindVF, target)
+	if entry == nil || !entry.OwnedBy(change.LabOwner(p.Lab.Name)) || entry.Before.Decode(&was) != nil {
+		return want
+	}
+	dropped := vf.Settings{SpoofCheck: was.SpoofCheck, Trust: was.Trust, LinkState: was.LinkState, MinRate: was.MinRate, MaxRate: was.MaxRate}
+	if want.VLAN != nil && *want.VLAN != 0 {
+		dropped.QoS, dropped.VLANProtocol = was.QoS, was.VLANProtocol
+	}
+	return policy.Overlay(dropped, want)
 }

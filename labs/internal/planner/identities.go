@@ -9,6 +9,7 @@ import (
 	"hydra/internal/policy"
 	"hydra/internal/problem"
 	"hydra/internal/steps"
+	"hydra/labs/internal/record"
 	"hydra/topology"
 	"hydra/vf"
 )
@@ -16,10 +17,21 @@ import (
 // identify gives a placed NIC its MAC or GUID and its VLAN.
 func (p *planner) identify(w wish, all []wish) error {
 	port, function := p.ports[w.placed.PF], ""
+	if w.servesGPU() {
+		w.placed.GPU = w.machine.GPUs[w.Rail]
+	}
+	p.noteFallback(w, port)
+	p.noteDistance(w)
+	infiniBand := port != nil && port.infiniBand
+	if w.Network.Mode != "" && !infiniBand {
+		return problem.Input(fmt.Sprintf("the network %s has an ipoib_mode, and %s is Ethernet", w.Network.Name, port.name), "remove it")
+	}
+	if w.Whole {
+		return p.identifyWhole(w, port)
+	}
 	if port != nil {
 		function = port.vfAddress(w.placed.VF)
 	}
-	infiniBand := port != nil && port.infiniBand
 	settings, err := p.identityOf(w, all, infiniBand, function)
 	if err != nil {
 		return err
@@ -39,7 +51,6 @@ func (p *planner) identify(w wish, all []wish) error {
 		}
 		p.settings[steps.VFTarget(port.Address, w.placed.VF)] = settings
 	}
-	p.noteFallback(w, port)
 	for _, address := range identity.Of(settings) {
 		if holder := p.holderOf(address, w, function); holder != "" && !w.had(address) {
 			return problem.New(fmt.Sprintf("%s is to get %s, which %s has", w.machine.Name, address, holder), "give that NIC another `mac:` or `guid:`")
@@ -56,12 +67,12 @@ func (p *planner) noteFallback(w wish, port *port) {
 	case p.lacks(topology.FactInterfaces):
 		p.note("the capture does not show whether %s has RDMA, so SoftRoCE is assumed", port.name)
 	default:
-		p.note("%s has no RDMA of its own, so its VFs use SoftRoCE: software RDMA, never GPUDirect", port.name)
+		p.note("%s has no RDMA of its own, so its guests use SoftRoCE: software RDMA, never GPUDirect", port.name)
 	}
 }
 
 func (w wish) had(address string) bool {
-	return w.old != nil && (w.old.MAC == address || w.old.GUID == address)
+	return w.before != nil && slices.ContainsFunc(w.before.NICs, func(old record.NIC) bool { return old.MAC == address || old.GUID == address })
 }
 
 // holderOf also knows other labs' NICs, whose VFs may not exist at the moment.

@@ -7,8 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/docker/go-units"
-
+	"hydra/internal/guest"
 	"hydra/internal/host"
 	"hydra/internal/journal"
 	"hydra/internal/problem"
@@ -17,14 +16,19 @@ import (
 	"hydra/labs/internal/record"
 	"hydra/topology"
 	"hydra/vf"
+	"hydra/vm"
 )
 
 // Input is everything that a plan depends on.
 type Input struct {
 	Lab  *labfile.Lab
 	Host *host.State
-	// Images is by the name that the lab file uses; nil for a capture.
-	Images map[string]*image.Image
+	// Images lacks those that have not been seen.
+	Images map[labfile.Image]*image.Image
+	// Setups is by the VM's name; nil for a capture.
+	Setups map[string]guest.Setup
+	// Program is the hydra that guests get, if any.
+	Program string
 	// PoolDirInUse says that the folder for the lab's disks already holds files.
 	PoolDirInUse bool
 }
@@ -32,12 +36,21 @@ type Input struct {
 // Plan is where a lab goes and what must change for it.
 type Plan struct {
 	Machines []*record.Machine
-	Steps    []journal.Step
+	// Domains has each machine's definition, as it is shown.
+	Domains []vm.Spec
+	Steps   []journal.Step
+	// Disruptions are the restarts and removals among the steps, in words.
+	Disruptions []string
+	// Leftovers are the lab's earlier changes that it needs no longer.
+	Leftovers []*journal.Entry
 	// Shared is what the lab relies on that another owner may have set up.
 	Shared []journal.Key
 	Notes  []string
 	// Unchecked names what the host's description does not show.
 	Unchecked []string
+
+	// reasons is by a GPU's address, or by VM/INTERFACE.
+	reasons map[string]string
 }
 
 type planner struct {
@@ -50,11 +63,21 @@ type planner struct {
 	ports map[string]*port
 	// settings is what the lab wants of each VF, by its step target.
 	settings map[string]vf.Settings
+	// choices remembers usablePorts, which is slow beside many VFs.
+	choices *choices
+	shapes  map[*record.Machine]*shape
+	// stopped holds the old records of the running VMs that the plan stops.
+	stopped    []*record.Machine
+	wanted     map[journal.Key]bool
+	madeUpVFs  int
+	preferRoCE bool
 }
 
-// Make finds every obstacle that can be found before a change.
-func Make(input Input) (*Plan, error) {
-	p := &planner{Input: input, existing: map[string]*record.Machine{}, ports: map[string]*port{}, settings: map[string]vf.Settings{}}
+func newPlanner(input Input) (*planner, error) {
+	p := &planner{
+		Input: input, Plan: Plan{reasons: map[string]string{}}, existing: map[string]*record.Machine{}, ports: map[string]*port{},
+		settings: map[string]vf.Settings{}, shapes: map[*record.Machine]*shape{}, wanted: map[journal.Key]bool{},
+	}
 	machines, err := record.All(input.Host.Libvirt)
 	if err != nil {
 		return nil, err
@@ -66,20 +89,31 @@ func Make(input Input) (*Plan, error) {
 			p.others = append(p.others, machine)
 		}
 	}
+	p.Host = p.withoutOwnClaims()
+	return p, nil
+}
+
+// Make finds every obstacle that can be found before a change.
+func Make(input Input) (*Plan, error) {
+	p, err := newPlanner(input)
+	if err != nil {
+		return nil, err
+	}
 	p.listUnchecked()
-	if err := p.checkNames(); err != nil {
-		return nil, err
+	for _, stage := range []func() error{
+		p.checkNames, p.place, p.placeManagement, p.checkHypervisor, p.planShapes,
+		p.planStops, p.planMemory, p.planDevices, p.planGuests,
+	} {
+		if err := stage(); err != nil {
+			return nil, err
+		}
 	}
-	if err := p.place(); err != nil {
-		return nil, err
-	}
-	if err := errors.Join(p.checkUnchanged(), p.checkMemory(), p.checkHypervisor()); err != nil {
-		return nil, err
-	}
-	if err := errors.Join(p.planDevices(), p.planGuests()); err != nil {
-		return nil, err
-	}
+	p.listLeftovers()
 	return &p.Plan, nil
+}
+
+func (p *planner) startAfresh() string {
+	return "run `hydra down " + p.Lab.Name + "` and bring the lab up again; the VMs' disks are kept"
 }
 
 func (p *planner) note(format string, args ...any) {
@@ -95,7 +129,7 @@ func (p *planner) listUnchecked() {
 		name    string
 		unknown bool
 	}{
-		{"images", p.Images == nil},
+		{"images", slices.ContainsFunc(p.Lab.VMs, func(spec *labfile.VM) bool { return p.Images[spec.Image] == nil })},
 		{"libvirt", p.Host.Libvirt == nil},
 		{"memory", p.Host.MemoryAvailable == nil},
 		{"the host's network", p.Host.Network == nil},
@@ -130,44 +164,8 @@ func nameTaken(kind, name string) error {
 		fmt.Sprintf("change a name in the lab file, or remove that %s", kind))
 }
 
-// checkUnchanged refuses edits that would need a VM to be restarted or removed.
-func (p *planner) checkUnchanged() error {
-	fix := "run `hydra down " + p.Lab.Name + "` and bring the lab up again; the VMs' disks are kept"
-	kept := 0
-	for _, machine := range p.Machines {
-		if old := p.existing[machine.Name]; old != nil {
-			kept++
-			if old.Label() != machine.Label() {
-				return problem.New(fmt.Sprintf("%s was defined with other CPUs, memory, GPUs or NICs than the lab file has now", machine.Name), fix)
-			}
-		}
-	}
-	if kept < len(p.existing) {
-		return problem.New("the lab has VMs that are no longer in its file", fix)
-	}
-	return nil
-}
-
 func (p *planner) isRunning(machine *record.Machine) bool {
 	return p.existing[machine.Name] != nil && p.Host.Libvirt.Domain(machine.Domain()).Active
-}
-
-// checkMemory allows no overcommit: VFIO pins all of a guest's memory at once,
-// and the kernel would kill some other process to find it.
-func (p *planner) checkMemory() error {
-	const qemuOverhead = 128 * units.MiB
-	var need uint64
-	for _, machine := range p.Machines {
-		if !p.isRunning(machine) {
-			need += machine.Memory + qemuOverhead
-		}
-	}
-	if available := p.Host.MemoryAvailable; available != nil && need > *available {
-		return problem.New(fmt.Sprintf("the VMs need %s of memory, QEMU's own included, and the host has %s available",
-			units.BytesSize(float64(need)), units.BytesSize(float64(*available))),
-			"lower `memory:` in the lab file, or stop other VMs")
-	}
-	return nil
 }
 
 func (p *planner) checkHypervisor() error {

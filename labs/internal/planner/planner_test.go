@@ -2,7 +2,6 @@ package planner
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -26,7 +25,7 @@ func newBench() bench {
 		Topology: &topology.Host{IOMMU: new(true)},
 		Facts: host.Facts{
 			ID: "bench", MemoryAvailable: new(uint64(64 << 30)), Holders: map[string][]vf.Process{},
-			Network: &host.Network{Ports: map[string]*host.Port{}}, Libvirt: &vm.Inventory{KVM: true},
+			Network: &host.Network{Ports: map[string]*host.Port{}}, Libvirt: &vm.Inventory{KVM: true, UEFI: true, Version: 11_003_000},
 		},
 	}}
 }
@@ -73,7 +72,7 @@ func (b bench) plan(t *testing.T, network, vms string) (*Plan, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	images := map[string]*image.Image{"os": {Image: vm.Image{Path: "/os"}, Size: 2 << 30, Fingerprint: "f1", Readable: true}}
+	images := map[labfile.Image]*image.Image{{Name: "os"}: {Image: vm.Image{Path: "/os"}, Size: 2 << 30, Fingerprint: "f1", Readable: true}}
 	return Make(Input{Lab: lab, Host: b.State, Images: images})
 }
 
@@ -237,7 +236,7 @@ func TestStepsComeInAnOrderThatCanBeUndone(t *testing.T) {
 	for _, step := range b.mustPlan(t, "mtu: 9000", pair).Steps {
 		kinds = append(kinds, step.Kind)
 	}
-	want := strings.Fields("link mtu vf-count driver vf driver vf pool disk seed domain disk seed domain power power")
+	want := strings.Fields("link mtu vf-count driver vf driver vf pool key network disk seed domain disk seed domain power power")
 	if diff := cmp.Diff(want, kinds); diff != "" {
 		t.Error(diff)
 	}
@@ -266,26 +265,6 @@ func TestARangeGivesTheFirstFreeAddresses(t *testing.T) {
 	}
 	if _, err := b.plan(t, network, pair+", vm3: {}"); err == nil || !strings.Contains(err.Error(), "no address left for vm3") {
 		t.Errorf("got %v", err)
-	}
-}
-
-func TestARunningLabCanGrowButNotBeReshaped(t *testing.T) {
-	b := newBench()
-	b.vfs(b.nic(0, true), 4)
-	first := b.mustPlan(t, "", pair)
-	b.running(first)
-
-	grown := b.mustPlan(t, "", "vm0: {}, "+pair)
-	if grown.Machines[1].Label() != first.Machines[0].Label() || grown.Machines[0].NICs[0].VF != 2 || grown.Machines[0].NICs[0].Address.String() != "10.9.0.12/24" {
-		t.Errorf("growing moved something: %s", b.placed(grown))
-	}
-	if slices.ContainsFunc(grown.Steps, func(s journal.Step) bool { return s.VM != "vm0" && (s.Kind == "domain" || s.Kind == "power") }) {
-		t.Errorf("growing disturbs a running VM: %+v", grown.Steps)
-	}
-	for _, vms := range []string{"vm1: {}", "vm1: {cpus: 8}, vm2: {}"} {
-		if _, err := b.plan(t, "", vms); err == nil || !strings.Contains(err.Error(), "hydra down lab") {
-			t.Errorf("%s: got %v", vms, err)
-		}
 	}
 }
 

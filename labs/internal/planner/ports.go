@@ -1,9 +1,11 @@
 package planner
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"hydra/internal/change"
 	"hydra/internal/guard"
@@ -24,11 +26,15 @@ type port struct {
 	rdma, infiniBand bool
 	// named is true if the lab file asks for this port.
 	named bool
+	// whole is true if the PF itself goes to a guest.
+	whole bool
 	// vfs are the VFs that exist, and capacity is how many can be had.
 	vfs      []*topology.Device
 	capacity int
 	// taken holds the VFs that this lab has; reserved, those of other labs.
 	taken, reserved map[int]bool
+	// obtainable holds the VFs that nobody else has; nil until freeVFs is called.
+	obtainable []int
 }
 
 func (p *planner) portOf(pf *topology.Device) *port {
@@ -80,13 +86,10 @@ func (p *port) fabric() int {
 	return 2
 }
 
-// linkRank prefers a live link to one that is down and might come up.
-func (p *port) linkRank() int {
-	if p.link != nil && p.link.Carrier {
-		return 0
-	}
-	return 1
-}
+func (p *port) isLive() bool { return p.link != nil && p.link.Carrier }
+
+// mayHaveRDMA gives a capture without RDMA devices the benefit of the doubt.
+func (p *planner) mayHaveRDMA(port *port) bool { return port.rdma || p.lacks(topology.FactInterfaces) }
 
 // isUnplugged can tell on Ethernet only while the interface is up, and only
 // without VFs, whose links may be forced up.
@@ -114,6 +117,8 @@ func (p *port) vfAddress(index int) string {
 // not ask for this port does without it.
 func (p *planner) unavailable(port *port) error {
 	switch {
+	case port.whole:
+		return problem.Input(port.name+" goes to a VM whole, so it has no VFs to give", "use another PF for the VFs")
 	case port.capacity == 0:
 		return guard.NoSRIOV(p.Host, port.Device)
 	case p.Host.Network != nil && port.link == nil:
@@ -153,47 +158,57 @@ func (p *planner) unsafe(port *port) error {
 	return nil
 }
 
-// freeVF returns the lowest VF that nobody has, or -1.
-func (p *planner) freeVF(port *port) int {
-	for index := range port.capacity {
-		if port.taken[index] || port.reserved[index] || p.heldInJournal(steps.VFTarget(port.Address, index)) {
-			continue
-		}
-		if index >= len(port.vfs) || guard.Assignable(p.Host, port.vfs[index]) == nil {
-			return index
+// freeVFs returns the VFs that nobody has, lowest first.
+func (p *planner) freeVFs(port *port) []int {
+	const plenty = 1024
+	if port.obtainable == nil {
+		port.obtainable = []int{}
+		for index := range min(port.capacity, plenty) {
+			if !port.reserved[index] && p.unowned(steps.VFTarget(port.Address, index)) == nil &&
+				(index >= len(port.vfs) || guard.Assignable(p.Host, port.vfs[index]) == nil) {
+				port.obtainable = append(port.obtainable, index)
+			}
 		}
 	}
-	return -1
+	return slices.DeleteFunc(slices.Clone(port.obtainable), func(index int) bool { return port.taken[index] })
 }
 
-func (p *planner) heldInJournal(function string) bool {
-	return guard.Unowned(p.Host, function, func(owner string) bool { return owner == change.LabOwner(p.Lab.Name) }) != nil
+func (p *planner) unowned(function string) error {
+	return guard.Unowned(p.Host, function, func(owner string) bool { return owner == change.LabOwner(p.Lab.Name) })
 }
 
-// usablePorts returns the ports that a lab may choose by itself. With none, the
-// error says what must be mended; if it is nil too, the host simply has none.
-func (p *planner) usablePorts() (usable []*port, passedOver []string, err error) {
+// choices are the ports that a lab may choose by itself. With none, err says
+// what must be mended; if it is nil too, the host simply has none.
+type choices struct {
+	usable     []*port
+	passedOver []string
+	err        error
+}
+
+func (p *planner) usablePorts() *choices {
+	if p.choices != nil {
+		return p.choices
+	}
+	c := &choices{}
 	for _, nic := range p.Host.Topology.NICs() {
 		port := p.portOf(nic)
-		if port.capacity == 0 && !port.rdma {
+		if port.whole || (port.capacity == 0 && !port.rdma) {
 			continue
 		}
-		reason := p.unavailable(port)
-		if reason == nil {
-			reason = p.unwise(port)
-		}
+		reason := cmp.Or(p.unavailable(port), p.unwise(port))
 		if reason == nil {
 			reason = p.unsafe(port)
-			err = errors.Join(err, reason)
+			c.err = errors.Join(c.err, reason)
 		}
 		if reason == nil {
-			usable = append(usable, port)
+			c.usable = append(c.usable, port)
 		} else {
-			passedOver = append(passedOver, problem.Cause(reason))
+			c.passedOver = append(c.passedOver, problem.Cause(reason))
 		}
 	}
-	if len(usable) > 0 {
-		err = nil
+	if len(c.usable) > 0 {
+		c.err = nil
 	}
-	return usable, passedOver, err
+	p.choices = c
+	return c
 }

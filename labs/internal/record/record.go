@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
+	"strings"
 
+	"hydra/internal/guest"
 	"hydra/internal/problem"
 	"hydra/vm"
 )
@@ -22,13 +24,27 @@ const (
 
 // Machine is one placed VM.
 type Machine struct {
-	Version int      `json:"version"`
-	Lab     string   `json:"-"`
-	Name    string   `json:"-"`
-	CPUs    int      `json:"cpus"`
-	Memory  uint64   `json:"memory"`
-	GPUs    []string `json:"gpus,omitempty"`
-	NICs    []NIC    `json:"nics"`
+	Version    int      `json:"version"`
+	Lab        string   `json:"-"`
+	Name       string   `json:"-"`
+	CPUs       int      `json:"cpus"`
+	Memory     uint64   `json:"memory"`
+	GPUs       []string `json:"gpus,omitempty"`
+	NVSwitches []string `json:"nvswitches,omitempty"`
+	NICs       []NIC    `json:"nics"`
+
+	UEFI     bool   `json:"uefi,omitempty"`
+	PageSize uint64 `json:"page_size,omitempty"`
+	Pinned   bool   `json:"pinned,omitempty"`
+	// Bound has the bytes that must come from each of the host's NUMA nodes.
+	Bound map[int]uint64 `json:"bound,omitempty"`
+
+	Management *guest.Management `json:"management,omitempty"`
+	User       string            `json:"user"`
+	UserData   bool              `json:"user_data,omitempty"`
+	// Setup is the digest of its guest.Setup, and Seed is the name of its seed.
+	Setup string `json:"setup"`
+	Seed  string `json:"seed"`
 }
 
 // NIC is one placed interface.
@@ -45,6 +61,10 @@ type NIC struct {
 	// PF is empty for virtio.
 	PF string `json:"pf,omitempty"`
 	VF int    `json:"vf"`
+	// Whole says that the guest has the PF itself, which the lab file calls PFName.
+	Whole  bool   `json:"whole,omitempty"`
+	PFName string `json:"pf_name,omitempty"`
+	Mode   string `json:"ipoib_mode,omitempty"`
 	// GPU is the one that this NIC serves.
 	GPU string `json:"gpu,omitempty"`
 }
@@ -59,9 +79,15 @@ func (m Machine) Label() vm.Label {
 	return vm.Label{Lab: m.Lab, VM: m.Name, Record: string(text)}
 }
 
+// Hostname is the VM's name in its guest.
+func (m *Machine) Hostname() string { return strings.ReplaceAll(m.Name, "_", "-") }
+
+// HasVF is false for virtio and for a whole PF.
+func (n NIC) HasVF() bool { return n.PF != "" && !n.Whole }
+
 // Guest is the interface as the guest knows it.
-func (n NIC) Guest() vm.Interface {
-	return vm.Interface{Name: n.Interface, Address: n.Address, MTU: n.MTU, MAC: n.MAC, GUID: n.GUID, SoftRoCE: n.Transport != Hardware}
+func (n NIC) Guest() guest.Interface {
+	return guest.Interface{Name: n.Interface, Address: n.Address, MTU: n.MTU, MAC: n.MAC, GUID: n.GUID, Mode: n.Mode, SoftRoCE: n.Transport != Hardware}
 }
 
 // All reads the records of every lab's domains, ordered by domain name.

@@ -48,7 +48,7 @@ func boot() error {
 		}
 	}
 	// There is no udev to load these on demand.
-	if err := command("modprobe", "-a", "virtio_console", "virtio_net", "igbvf", "isofs").Run(); err != nil {
+	if err := command("modprobe", "-a", "virtio_console", "virtio_net", "igbvf", "igb", "isofs").Run(); err != nil {
 		return fmt.Errorf("load drivers: %w", err)
 	}
 	if err := applySeed(); err != nil {

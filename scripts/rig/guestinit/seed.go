@@ -57,6 +57,7 @@ func readSeed() (seed, error) {
 	if err := unix.Mount("/dev/vdb", seedDir, "iso9660", unix.MS_RDONLY, ""); err != nil {
 		return config, err
 	}
+	defer func() { _, _ = unix.Unmount(seedDir, 0), os.Remove(seedDir) }()
 	for _, name := range []string{"meta-data", "network-config", "user-data"} {
 		text, err := os.ReadFile(filepath.Join(seedDir, name))
 		if err != nil {
@@ -78,7 +79,10 @@ func configure(nic ethernet) error {
 		if link.Attrs().HardwareAddr.String() != nic.Match.Macaddress {
 			continue
 		}
-		errs := []error{netlink.LinkSetName(link, nic.Name)}
+		var errs []error
+		if nic.Name != "" {
+			errs = append(errs, netlink.LinkSetName(link, nic.Name))
+		}
 		if nic.MTU != 0 {
 			errs = append(errs, netlink.LinkSetMTU(link, nic.MTU))
 		}

@@ -35,5 +35,6 @@ build_quick() {
 	for applet in $("$tree/usr/bin/busybox" --list); do
 		[[ -e $tree/usr/bin/$applet || -e $tree/usr/sbin/$applet ]] || ln -s busybox "$tree/usr/bin/$applet"
 	done
+	guest_modules+=(igb)
 	guest_disk "$tree" "$quick_image" quiet
 }

@@ -22,7 +22,8 @@ type Display struct {
 	live  *mpb.Progress
 	lines map[string]*line
 	// begun holds each subject's unfinished message, so a plain log says it once.
-	begun map[string]string
+	begun     map[string]string
+	transfers map[string]*transfer
 }
 
 type line struct {
@@ -33,7 +34,7 @@ type line struct {
 
 // New starts a display. The caller ends it with Close before printing anything else.
 func New(out io.Writer) *Display {
-	display := &Display{out: out, lines: map[string]*line{}, begun: map[string]string{}}
+	display := &Display{out: out, lines: map[string]*line{}, begun: map[string]string{}, transfers: map[string]*transfer{}}
 	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
 		display.live = mpb.New(mpb.WithOutput(out))
 	}
@@ -102,6 +103,9 @@ func (d *Display) Close() {
 	}
 	for _, l := range d.lines {
 		l.bar.SetTotal(-1, true)
+	}
+	for _, t := range d.transfers {
+		t.bar.Abort(false)
 	}
 	d.live.Wait()
 }

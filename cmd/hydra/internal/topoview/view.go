@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"hydra/internal/nccl"
 	"hydra/topology"
 )
 
@@ -149,6 +150,9 @@ func (v *View) nicsOf(pairs []pair, limit int, name func(*topology.Device) strin
 	}
 	return text
 }
+
+// NCCL returns a file for NCCL_TOPO_FILE.
+func (v *View) NCCL() string { return nccl.Topology(v.host) }
 
 func (v *View) label(d *topology.Device) string { return v.labels[d] }
 

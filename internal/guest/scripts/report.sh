@@ -5,6 +5,11 @@ say() { printf '%s\t%s\t%s\t%s\t%s\n' "$@"; }
 exec 2>/dev/null
 
 read -r state </run/hydra/state && say state "$state"
+for kind in log warnings; do
+	while read -r line; do say $kind "$line"; done </run/hydra/$kind
+done
+[ ! -e /run/cloud-init/status.json ] || [ -e /run/cloud-init/result.json ] || say cloud-init running
+while read -r line || [ -n "$line" ]; do say cloud-init "$line"; done </run/cloud-init/result.json
 for device in /sys/class/infiniband/*; do
 	[ -e "$device" ] || continue
 	kind=software

@@ -1,30 +1,70 @@
-package topoview
+// Package nccl writes the topology file that NCCL reads.
+package nccl
 
 import (
 	"cmp"
 	"fmt"
 	"html"
+	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"hydra/topology"
 )
 
-// NCCL returns a file for NCCL_TOPO_FILE. It is written by hand, as NCCL's
+// branch is a CPU, a switch or a device, with what is below it.
+type branch struct {
+	device *topology.Device
+	below  []*branch
+}
+
+func (b *branch) child(device *topology.Device) *branch {
+	at := slices.IndexFunc(b.below, func(child *branch) bool { return child.device == device })
+	if at < 0 {
+		at, b.below = len(b.below), append(b.below, &branch{device: device})
+	}
+	return b.below[at]
+}
+
+// Topology returns a file for NCCL_TOPO_FILE. It is written by hand, as NCCL's
 // parser takes no XML declaration, tabs or text. Unknown attributes are left
 // out, for NCCL to read from the machine.
-func (v *View) NCCL() string {
-	var out strings.Builder
-	out.WriteString("<system version=\"1\">\n")
-	for _, node := range v.outline(false) {
-		body := ncclChildren(node, "    ")
-		if body == "" {
+func Topology(host *topology.Host) string {
+	cpus := map[int]*branch{}
+	for _, device := range host.Devices {
+		if device.Kind != topology.KindGPU && device.Kind != topology.KindNIC {
 			continue
 		}
-		fmt.Fprintf(&out, "  <cpu%s>\n%s  </cpu>\n", v.ncclCPU(node), body)
+		node := *cmp.Or(device.NUMANode, new(-1))
+		cpus[node] = cmp.Or(cpus[node], &branch{})
+		above := cpus[node]
+		for _, upstream := range device.Switches() {
+			if upstream.Address != "" {
+				above = above.child(upstream)
+			}
+		}
+		above.child(device)
+	}
+	var out strings.Builder
+	out.WriteString("<system version=\"1\">\n")
+	for _, node := range slices.Sorted(maps.Keys(cpus)) {
+		fmt.Fprintf(&out, "  <cpu%s>\n%s  </cpu>\n", cpuAttributes(host, node), cpus[node].body("    "))
 	}
 	out.WriteString("</system>\n")
+	return out.String()
+}
+
+func (b *branch) body(indent string) string {
+	var out strings.Builder
+	for _, child := range b.below {
+		if len(child.below) == 0 {
+			fmt.Fprintf(&out, "%s<pci%s/>\n", indent, pciAttributes(child.device))
+		} else {
+			fmt.Fprintf(&out, "%s<pci%s>\n%s%s</pci>\n", indent, pciAttributes(child.device), child.body(indent+"  "), indent)
+		}
+	}
 	return out.String()
 }
 
@@ -35,12 +75,14 @@ func attribute(name, value string) string {
 	return fmt.Sprintf(` %s="%s"`, name, html.EscapeString(value))
 }
 
-func (v *View) ncclCPU(node *item) string {
-	text := attribute("numaid", cmp.Or(strings.TrimSuffix(strings.TrimPrefix(node.title, "NUMA node "), unknown), "-1"))
-	if node.node != nil {
-		text += attribute("affinity", cpuMask(node.node.CPUs))
+func cpuAttributes(host *topology.Host, id int) string {
+	text := attribute("numaid", strconv.Itoa(id))
+	for _, node := range host.Nodes {
+		if node.ID == id {
+			text += attribute("affinity", cpuMask(node.CPUs))
+		}
 	}
-	cpu := v.host.CPU
+	cpu := host.CPU
 	text += attribute("arch", strings.NewReplacer("aarch64", "arm64", "ppc64le", "ppc64").Replace(cpu.Arch))
 	text += attribute("vendor", cpu.Vendor)
 	if cpu.Family != nil && cpu.Model != nil {
@@ -61,28 +103,14 @@ func cpuMask(cpus []int) string {
 	for _, cpu := range cpus {
 		words[cpu/32] |= 1 << (cpu % 32)
 	}
-	slices.Reverse(words)
-	return strings.Join(each(words, func(word uint32) string { return fmt.Sprintf("%08x", word) }), ",")
-}
-
-func ncclChildren(parent *item, indent string) string {
-	var out strings.Builder
-	for _, it := range parent.children {
-		switch it.role {
-		case roleRootComplex:
-			out.WriteString(ncclChildren(it, indent))
-		case roleGPU, roleNIC:
-			fmt.Fprintf(&out, "%s<pci%s/>\n", indent, ncclPCI(it.device))
-		case roleSwitch:
-			if body := ncclChildren(it, indent+"  "); body != "" {
-				fmt.Fprintf(&out, "%s<pci%s>\n%s%s</pci>\n", indent, ncclPCI(it.device), body, indent)
-			}
-		}
+	var groups []string
+	for _, word := range slices.Backward(words) {
+		groups = append(groups, fmt.Sprintf("%08x", word))
 	}
-	return out.String()
+	return strings.Join(groups, ",")
 }
 
-func ncclPCI(d *topology.Device) string {
+func pciAttributes(d *topology.Device) string {
 	text := attribute("busid", d.Address)
 	if d.Class != 0 {
 		text += fmt.Sprintf(` class="0x%06x"`, d.Class)
@@ -114,11 +142,11 @@ func lanesOf(link *topology.Link) (speed float64, width int) {
 	if link.Speed != nil && link.Width != nil {
 		return *link.Speed, *link.Width
 	}
-	laneGbps := []float64{2, 4, 7.877, 15.754, 31.508, 60.5}
+	speeds, laneGbps := []float64{2.5, 5, 8, 16, 32, 64}, []float64{2, 4, 7.877, 15.754, 31.508, 60.5}
 	for width := 16; width > 0; width /= 2 {
 		for generation, gbps := range laneGbps {
 			if math.Abs(gbps*float64(width)/link.Gbps-1) < 0.005 {
-				return generations[generation], width
+				return speeds[generation], width
 			}
 		}
 	}

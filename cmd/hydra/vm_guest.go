@@ -1,0 +1,119 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"hydra/internal/guest"
+	"hydra/internal/problem"
+	"hydra/labs"
+	"hydra/vm"
+)
+
+const guestNames = "VM is LAB-VM, or the VM's name alone if only one lab has it."
+
+// guestCommand makes a command whose words after the VM are the guest's, flags too.
+func guestCommand(cmd *cobra.Command, act func(g *labs.Guest, command []string) error) *cobra.Command {
+	cmd.Flags().SetInterspersed(false)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		found, err := labs.FindGuest(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		return act(found, guestWords(args))
+	}
+	return cmd
+}
+
+func guestWords(args []string) []string {
+	if len(args) > 1 && args[1] == "--" {
+		return args[2:]
+	}
+	return args[min(1, len(args)):]
+}
+
+func newVMExecCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "exec VM [--] COMMAND...",
+		Short: "Run a command as root in a lab's VM",
+		Long: "Run a command as root in a lab's VM, through its guest agent or else over ssh.\n\n" + guestNames +
+			"\nThe command gets no shell and no input, and its output comes when it ends. Its exit status is hydra's.",
+		Example: "  sudo hydra vm exec vm1 hydra topo\n  sudo hydra vm exec train-vm1 -- sh -c 'echo $NCCL_IB_HCA'",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(guestWords(args)) == 0 {
+				return errors.New("name a VM and a command")
+			}
+			return nil
+		},
+	}
+	return guestCommand(cmd, func(g *labs.Guest, command []string) error {
+		output, err := g.Exec(cmd.Context(), command...)
+		if err != nil {
+			return err
+		}
+		relay(cmd.OutOrStdout(), output.Stdout)
+		relay(cmd.ErrOrStderr(), output.Stderr)
+		if output.Truncated {
+			return problem.New("the command printed more than 16 MiB, and the rest is lost", "use `hydra vm ssh`")
+		}
+		return exitWith(output.ExitCode)
+	})
+}
+
+func relay(w io.Writer, text string) {
+	if isTerminalStream(w) {
+		text = guest.Printable(text)
+	}
+	fmt.Fprint(w, text)
+}
+
+func newVMSSHCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "ssh VM [[--] COMMAND...]",
+		Short:   "Log in to a lab's VM",
+		Long:    "Log in to a lab's VM as its user, with the lab's key.\n\n" + guestNames,
+		Example: "  sudo hydra vm ssh vm1\n  sudo hydra vm ssh vm1 'cat > data' < data",
+		Args:    cobra.MinimumNArgs(1),
+	}
+	return guestCommand(cmd, func(g *labs.Guest, command []string) error {
+		return g.SSH(cmd.Context(), func(ssh *exec.Cmd) error { return runAttached(cmd, ssh) }, command...)
+	})
+}
+
+func newVMConsoleCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "console VM",
+		Short:   "Attach to the serial console of a lab's VM",
+		Long:    "Attach to the serial console of a lab's VM, through virsh. Ctrl-] leaves it.\n\n" + guestNames,
+		Example: "  sudo hydra vm console vm1",
+		Args:    cobra.ExactArgs(1),
+	}
+	return guestCommand(cmd, func(g *labs.Guest, _ []string) error {
+		if !isTerminalStream(cmd.InOrStdin()) {
+			return problem.Input("a console needs a terminal", "read "+vm.ConsoleLog(g.Domain())+" instead")
+		}
+		virsh := exec.CommandContext(cmd.Context(), "virsh", "console", "--domain", g.Domain())
+		if virsh.Err != nil {
+			return problem.New("this host has no virsh", "install libvirt-clients")
+		}
+		return runAttached(cmd, virsh)
+	})
+}
+
+func runAttached(cmd *cobra.Command, program *exec.Cmd) error {
+	program.Stdin, program.Stdout, program.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	// It must get the chance to put the terminal back.
+	program.Cancel = func() error { return program.Process.Signal(syscall.SIGTERM) }
+	program.WaitDelay = 3 * time.Second
+	err := program.Run()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() > 0 {
+		return exitWith(exit.ExitCode())
+	}
+	return err
+}

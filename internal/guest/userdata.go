@@ -1,0 +1,71 @@
+package guest
+
+import (
+	"encoding/base64"
+	"fmt"
+	"mime/multipart"
+	"net/textproto"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// userData leaves the user's own text untouched, as a part of its own.
+func (s Seed) userData(key Key) (string, error) {
+	config, err := s.cloudConfig(key)
+	if err != nil || s.UserData == "" {
+		return config, err
+	}
+	var message strings.Builder
+	parts := multipart.NewWriter(&message)
+	fmt.Fprintf(&message, "Content-Type: multipart/mixed; boundary=%q\r\nMIME-Version: 1.0\r\n\r\n", parts.Boundary())
+	// hydra's part comes last and adds to the user's lists, so neither is lost.
+	for _, text := range []string{s.UserData, config} {
+		// cloud-init tells the kind of a text/plain part by its first line.
+		header := textproto.MIMEHeader{"Content-Type": {`text/plain; charset="utf-8"`}, "Content-Transfer-Encoding": {"base64"}}
+		if text == config {
+			header.Set("Merge-Type", "list(append)+dict(no_replace,recurse_list)+str()")
+		}
+		part, err := parts.CreatePart(header)
+		if err != nil {
+			return "", err
+		}
+		for line := range slices.Chunk([]byte(text), 57) {
+			fmt.Fprint(part, base64.StdEncoding.EncodeToString(line), "\r\n")
+		}
+	}
+	err = parts.Close()
+	return message.String(), err
+}
+
+func (s Seed) cloudConfig(key Key) (string, error) {
+	private, public, err := key.hostKeyFiles(s.Hostname)
+	if err != nil {
+		return "", err
+	}
+	var files []document
+	write := func(path, mode, content string) {
+		files = append(files, document{"path": path, "permissions": quoted(mode), "content": content})
+	}
+	write("/var/lib/cloud/scripts/per-boot/hydra", "0755", script("boot"))
+	// RDMA pins what it registers. Limits on * do not cover root.
+	write("/etc/security/limits.d/90-hydra.conf", "0644", "* - memlock unlimited\nroot - memlock unlimited\n")
+	write("/etc/systemd/system.conf.d/90-hydra.conf", "0644", "[Manager]\nDefaultLimitMEMLOCK=infinity\n")
+	authorized := []*yaml.Node{quoted(key.authorized())}
+	for _, text := range s.SSHKeys {
+		authorized = append(authorized, quoted(text))
+	}
+	config := document{
+		"write_files":         files,
+		"ssh_authorized_keys": authorized,
+		"ssh_keys":            document{"ed25519_private": private, "ed25519_public": public},
+	}
+	if s.User == "root" {
+		config["disable_root"] = false
+	} else {
+		config["user"] = document{"name": quoted(s.User), "sudo": "ALL=(ALL) NOPASSWD:ALL", "shell": "/bin/bash"}
+	}
+	text, err := yaml.Marshal(config)
+	return "#cloud-config\n" + string(text), err
+}

@@ -1,0 +1,174 @@
+package labs
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strings"
+	"text/template"
+
+	"github.com/docker/go-units"
+
+	"hydra/internal/guest"
+	"hydra/internal/host"
+	"hydra/internal/problem"
+	"hydra/labs/internal/labfile"
+	"hydra/labs/internal/planner"
+	"hydra/topology"
+)
+
+//go:embed lab.schema.json
+var jsonSchema string
+
+//go:embed draft.yaml.tmpl
+var draftTemplate string
+
+// JSONSchema describes lab files to editors. Load takes some spellings that it does not.
+func JSONSchema() string { return jsonSchema }
+
+// Draft returns a commented lab file that fits this machine.
+func Draft(ctx context.Context) (string, error) {
+	state, err := host.Observe(ctx)
+	if err != nil {
+		return "", err
+	}
+	return draftFor(state)
+}
+
+// DraftFrom is Draft for a captured machine; see PlanFrom.
+func DraftFrom(source string, stdin io.Reader) (string, error) {
+	state, err := captured(source, stdin)
+	if err != nil {
+		return "", err
+	}
+	return draftFor(state)
+}
+
+// draft fills the template.
+type draft struct {
+	Name        string
+	Subnet      netip.Prefix
+	Virtio      bool
+	CPUs        int
+	MemoryMiB   uint64
+	GPUs        []int // by VM
+	GPUDirect   bool
+	Explanation []string
+}
+
+// draftFor tries the best lab first, and plans each to see whether it fits.
+func draftFor(state *host.State) (string, error) {
+	d := draft{Name: freeLabName(state), Subnet: freeSubnet(state)}
+	survey, err := planner.SurveyOf(d.Name, state)
+	if err != nil {
+		return "", err
+	}
+	const mostPerVM = 16
+	d.GPUs = []int{min((survey.GPUs+1)/2, mostPerVM), min(survey.GPUs/2, mostPerVM)}
+	if survey.Indivisible && survey.GPUs <= mostPerVM {
+		d.GPUs = []int{survey.GPUs}
+	}
+	d.GPUDirect = survey.GPUs > 0 && state.Topology.Unknown[topology.FactInterfaces] == ""
+	var obstacle error
+	for _, relax := range []func(){func() {}, func() { d.GPUDirect = false }, func() { d.Virtio = true }, func() { d.GPUs = []int{0, 0} }} {
+		relax()
+		d.size(state)
+		plan, err := d.plan(state)
+		if err == nil {
+			d.explain(plan, obstacle)
+			break
+		}
+		obstacle, d.Explanation = err, []string{"This lab cannot be placed yet: " + problem.Cause(err)}
+	}
+	return d.text()
+}
+
+func freeLabName(state *host.State) string {
+	name := "lab"
+	for n := 2; usesName(state, name); n++ {
+		name = fmt.Sprint("lab", n)
+	}
+	return name
+}
+
+func usesName(state *host.State, lab string) bool {
+	if state.Libvirt == nil {
+		return false
+	}
+	for _, pool := range state.Libvirt.Pools {
+		if pool.Name == planner.PoolName(lab) {
+			return true
+		}
+	}
+	return state.Libvirt.Domain(lab+"-vm1") != nil || state.Libvirt.Domain(lab+"-vm2") != nil
+}
+
+func freeSubnet(state *host.State) (subnet netip.Prefix) {
+	for third := range byte(100) {
+		subnet = netip.PrefixFrom(netip.AddrFrom4([4]byte{192, 168, 100 + third, 0}), 24)
+		if state.Network == nil || !slices.ContainsFunc(state.Network.Routes, subnet.Overlaps) {
+			break
+		}
+	}
+	return subnet
+}
+
+// size leaves the host at least half of its CPUs and available memory.
+func (d *draft) size(state *host.State) {
+	d.CPUs, d.MemoryMiB = max(2, 4*d.GPUs[0]), uint64(max(2, 16*d.GPUs[0]))*units.KiB
+	cpus, memory := 0, uint64(0)
+	for _, node := range state.Topology.Nodes {
+		if cpus += len(node.CPUs); node.MemoryBytes != nil {
+			memory += *node.MemoryBytes
+		}
+	}
+	if state.MemoryAvailable != nil {
+		memory = *state.MemoryAvailable
+	}
+	shares := 2 * len(d.GPUs)
+	if cpus > 0 {
+		d.CPUs = max(1, min(d.CPUs, cpus/shares))
+	}
+	if memory > 0 {
+		const step = 512
+		d.MemoryMiB = max(step, min(d.MemoryMiB, memory/units.MiB/uint64(shares))/step*step)
+	}
+}
+
+func (d *draft) plan(state *host.State) (*Plan, error) {
+	text, err := d.text()
+	if err != nil {
+		return nil, err
+	}
+	file, err := labfile.Parse("the draft", []byte(text))
+	if err != nil {
+		return nil, err
+	}
+	return (&Lab{file: file}).planOn(state)
+}
+
+func (d *draft) explain(plan *Plan, obstacle error) {
+	d.Explanation = nil
+	for _, placed := range plan.Placement {
+		if placed.GPU != "" && placed.NIC != "" {
+			d.Explanation = append(d.Explanation, strings.TrimSpace(fmt.Sprintf("%s would get the GPU %s and a VF of %s %s", placed.VM, placed.GPU, placed.NIC, placed.Path)))
+		}
+	}
+	d.Explanation = append(d.Explanation, plan.Notes...)
+	if obstacle != nil {
+		d.Explanation = append(d.Explanation, "It asks for no more because "+problem.Cause(obstacle))
+	}
+}
+
+func (d *draft) text() (string, error) {
+	var text strings.Builder
+	err := template.Must(template.New("").Funcs(template.FuncMap{
+		"comment": func(text string) string { return "# " + strings.ReplaceAll(guest.Printable(text), "\n", "\n# ") },
+		"next":    func(n int) int { return n + 1 },
+		"size":    func(mib uint64) string { return units.CustomSize("%g%s", float64(mib), 1024, []string{"MiB", "GiB"}) },
+	}).Parse(draftTemplate)).Execute(&text, d)
+	return text.String(), err
+}

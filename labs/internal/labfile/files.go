@@ -1,0 +1,87 @@
+package labfile
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"hydra/internal/guest"
+	"hydra/internal/problem"
+)
+
+// Path returns the file that the lab means by a name.
+func (l *Lab) Path(name string) string {
+	if rest, ok := strings.CutPrefix(name, "~/"); ok {
+		return filepath.Join(l.Home, rest)
+	}
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(l.Dir, name)
+}
+
+// SetupOf reads the files that a VM's keys name.
+func (l *Lab) SetupOf(machine *VM) (guest.Setup, error) {
+	setup := guest.Setup{User: machine.User}
+	for _, source := range machine.SSHKeys {
+		if _, err := l.load("ssh_keys", source, func(text string) error {
+			keys, err := guest.PublicKeys(text)
+			setup.SSHKeys = append(setup.SSHKeys, keys...)
+			return err
+		}); err != nil {
+			return setup, err
+		}
+	}
+	var err error
+	if machine.UserData != (Text{}) {
+		setup.UserData, err = l.load("user_data", machine.UserData, guest.CheckUserData)
+	}
+	if err != nil || machine.Stack == nil {
+		return setup, err
+	}
+	setup.Stack, err = l.stackOf(machine)
+	return setup, err
+}
+
+func (l *Lab) stackOf(machine *VM) (_ *guest.Stack, err error) {
+	stack := machine.Stack.Stack
+	stack.Repositories = slices.Clone(stack.Repositories)
+	// One stack under defaults also serves a VM without a GPU, where the driver would not load.
+	if len(machine.GPUs) == 0 {
+		stack.Driver = guest.None
+	}
+	for i, key := range machine.Stack.Keys {
+		if stack.Repositories[i].Key, err = l.load("key", key, func(text string) error {
+			if key.File != "" && !strings.HasPrefix(text, guest.ArmouredKey) {
+				return errors.New("this is not an armoured public key; make one with `gpg --export --armor`")
+			}
+			return nil
+		}); err != nil {
+			return nil, err
+		}
+	}
+	return &stack, nil
+}
+
+func (l *Lab) load(key string, source Text, check func(string) error) (string, error) {
+	if source.File == "" {
+		return source.Inline, check(source.Inline)
+	}
+	path := l.Path(source.File)
+	data, err := readLimited(path)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return "", problem.Input(fmt.Sprintf("cannot read %s: %v", path, pathErr.Err), "correct `"+key+":` in the lab file")
+	} else if len(data) > maxBytes {
+		return "", problem.Input(fmt.Sprintf("%s is larger than %d KiB, the limit for `%s`", path, maxBytes>>10, key), "check that it is the file you meant")
+	}
+	// A script with CRLF would not start.
+	text := strings.TrimLeft(strings.ReplaceAll(string(data), "\r\n", "\n"), "\ufeff\n")
+	if err = cmp.Or(err, check(text)); err != nil {
+		return "", problem.Input(path+": "+err.Error(), "")
+	}
+	return text, nil
+}

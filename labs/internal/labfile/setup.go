@@ -1,0 +1,132 @@
+package labfile
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"go.yaml.in/yaml/v3"
+
+	"hydra/internal/guest"
+)
+
+var (
+	userPattern    = regexp.MustCompile(`^[a-z_][a-z0-9_.-]{0,31}$`)
+	packagePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.+:=~*/-]*$`)
+	cudaPattern    = regexp.MustCompile(`^(none|latest|\d{2}(\.\d+)?)$`)
+	suitePattern   = regexp.MustCompile(`^[A-Za-z0-9./][A-Za-z0-9_./ -]*$`)
+	sshKeyPattern  = regexp.MustCompile(`(^|\s)((ssh|ecdsa|sk)-\S+\s+AAAA|-----BEGIN )`)
+)
+
+var parseUser = matching(userPattern, "a user name: lower-case letters, digits, - and _")
+
+func parseSSHKey(text string) (Text, error) {
+	if !sshKeyPattern.MatchString(text) {
+		return Text{File: text}, nil
+	}
+	_, err := guest.PublicKeys(text)
+	return Text{Inline: text}, err
+}
+
+func readUserData(c cursor) (data Text) {
+	if c.isMapping() {
+		text, err := yaml.Marshal(expanded(c.node))
+		data.Inline = "#cloud-config\n" + string(text)
+		if err := cmp.Or(err, guest.CheckUserData(data.Inline)); err != nil {
+			c.fail("%v", err)
+		}
+		return data
+	}
+	into(&data, func(text string) (Text, error) {
+		if !strings.HasPrefix(text, "#") && !strings.Contains(c.node.Value, "\n") {
+			return Text{File: text}, nil
+		}
+		return Text{Inline: text + "\n"}, guest.CheckUserData(text)
+	})(c)
+	return data
+}
+
+// expanded copies a node without its aliases, whose anchors may lie outside it.
+func expanded(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return expanded(node.Alias)
+	}
+	copied := &yaml.Node{Kind: node.Kind, Style: node.Style, Tag: node.Tag, Value: node.Value}
+	for _, child := range node.Content {
+		copied.Content = append(copied.Content, expanded(child))
+	}
+	return copied
+}
+
+func readStack(c cursor) *Stack {
+	if !c.isMapping() {
+		if !strings.EqualFold(c.node.Value, guest.None) {
+			c.fail("expected keys such as `{rdma: inbox, driver: open}`, or `none`")
+		}
+		return nil
+	}
+	stack := &Stack{Stack: guest.Stack{RDMA: guest.Inbox, Driver: guest.Open, CUDA: guest.None}}
+	packages := func(target *[]string) func(cursor) {
+		return func(c cursor) { *target = list(c, matching(packagePattern, "the name of one package")) }
+	}
+	c.read(fields{
+		"rdma":            into(&stack.RDMA, oneOf(guest.Inbox, guest.DOCA, guest.OFED)),
+		"driver":          into(&stack.Driver, oneOf(guest.Open, guest.Proprietary, guest.None)),
+		"cuda":            into(&stack.CUDA, matching(cudaPattern, "none, latest or a version such as 12.8")),
+		"rdma_packages":   packages(&stack.RDMAPackages),
+		"driver_packages": packages(&stack.DriverPackages),
+		"cuda_packages":   packages(&stack.CUDAPackages),
+		"repositories": func(c cursor) {
+			for _, item := range c.oneOrMore() {
+				stack.readRepository(item)
+			}
+		},
+	})
+	if stack.Driver == guest.None && stack.DriverPackages != nil {
+		c.fail("driver_packages would be ignored with `driver: none`; remove one of them")
+	}
+	if stack.CUDA == guest.None && stack.CUDAPackages != nil {
+		c.fail("cuda_packages would be ignored; add `cuda: latest`")
+	}
+	return stack
+}
+
+func (s *Stack) readRepository(c cursor) {
+	var repository guest.Repository
+	var key Text
+	c.read(fields{
+		"url":   into(&repository.URL, parseRepositoryURL),
+		"suite": into(&repository.Suite, matching(suitePattern, "what follows the URL in an apt source, such as `trixie main`")),
+		"key":   into(&key, parseRepositoryKey),
+	})
+	if entries := c.pairs(); find(entries, "url") == nil || find(entries, "key") == nil {
+		c.fail("a repository needs `url` and `key`; write `key: none` to trust it unsigned")
+	}
+	s.Repositories, s.Keys = append(s.Repositories, repository), append(s.Keys, key)
+}
+
+func parseRepositoryURL(text string) (string, error) {
+	if parsed, err := url.Parse(text); err != nil || parsed.Scheme == "" || strings.ContainsFunc(text, unicode.IsSpace) {
+		return "", fmt.Errorf("%q is not a URL, such as https://mirror.example/cuda", text)
+	}
+	return text, nil
+}
+
+func parseRepositoryKey(text string) (Text, error) {
+	switch {
+	case strings.EqualFold(text, guest.Unsigned):
+		return Text{Inline: guest.Unsigned}, nil
+	case strings.HasPrefix(text, guest.ArmouredKey):
+		return Text{Inline: text}, nil
+	case strings.Contains(text, "\n"):
+		return Text{}, errors.New("this is not a public key; it should start with " + guest.ArmouredKey)
+	case strings.Contains(text, "://"):
+		address, err := parseRepositoryURL(text)
+		return Text{Inline: address}, err
+	}
+	return Text{File: text}, nil
+}

@@ -1,0 +1,203 @@
+package placement
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Grouping GPUs is as hard as partitioning a graph, so each search ends after
+// this much work. It is counted, not timed, to give one answer on any machine.
+const effort = 400_000
+
+type solver struct {
+	Problem
+	kinds  []*kind
+	kindOf []int
+	// sharing is by two GPUs.
+	sharing [][]cost
+	// vms has each VM's slots.
+	vms [][]int
+	// served remembers the cost of the ports, by which kind of slot has each GPU.
+	served map[string]cost
+	work   int
+
+	best     []int
+	bestCost cost
+}
+
+// Solve starts from a greedy answer, improves it by swaps, and then searches all
+// the others for as long as its effort lasts, which on a small host is to the end.
+func Solve(p Problem) Solution {
+	s := &solver{Problem: p, served: map[string]cost{}}
+	s.kinds, s.kindOf = kindsOf(p)
+	for _, a := range p.GPUs {
+		var row []cost
+		for _, b := range p.GPUs {
+			row = append(row, sharingCost(a, b))
+		}
+		s.sharing = append(s.sharing, row)
+	}
+	for i, slot := range p.Slots {
+		if i == 0 || slot.VM != p.Slots[i-1].VM {
+			s.vms = append(s.vms, nil)
+		}
+		s.vms[len(s.vms)-1] = append(s.vms[len(s.vms)-1], i)
+	}
+	s.best = s.greedy()
+	s.bestCost = s.sharingOf(s.best).plus(s.servingOf(s.best))
+	s.swap()
+	search := newSearch(s)
+	floor := search.floor(0)
+	finished := search.from(0, cost{})
+	ports, _ := s.match(s.best)
+	return Solution{GPUs: s.best, Ports: ports, cost: s.bestCost, BestPaths: finished || slices.Equal(floor[:gpusAcrossNodes], s.bestCost[:gpusAcrossNodes])}
+}
+
+func (s *solver) pinned() []int {
+	var gpus []int
+	for _, slot := range s.Slots {
+		gpus = append(gpus, slot.GPU)
+	}
+	return gpus
+}
+
+// joining is what giving a slot a GPU costs at least, beside the VM's others.
+func (s *solver) joining(gpus []int, slot, gpu int) cost {
+	total := s.kinds[s.kindOf[slot]].ideal[gpu]
+	for other, has := range gpus {
+		if has != Any && other != slot && s.Slots[other].VM == s.Slots[slot].VM {
+			total = total.plus(s.sharing[gpu][has])
+		}
+	}
+	return total
+}
+
+// greedy serves the largest VM first, since small ones fit in what is left.
+func (s *solver) greedy() []int {
+	gpus := s.pinned()
+	for _, slots := range slices.SortedStableFunc(slices.Values(s.vms), func(a, b []int) int { return len(b) - len(a) }) {
+		open := slices.DeleteFunc(slices.Clone(slots), func(slot int) bool { return gpus[slot] != Any })
+		var best []int
+		var least cost
+		for first := range s.GPUs {
+			if len(open) == 0 || slices.Contains(gpus, first) {
+				continue
+			}
+			if grown, total := s.grow(gpus, open, first); best == nil || total.less(least) {
+				best, least = grown, total
+			}
+		}
+		copy(gpus, best)
+	}
+	return gpus
+}
+
+func (s *solver) grow(gpus, open []int, first int) ([]int, cost) {
+	gpus = slices.Clone(gpus)
+	total := s.joining(gpus, open[0], first)
+	gpus[open[0]] = first
+	for _, slot := range open[1:] {
+		next, least := Any, cost{}
+		for gpu := range s.GPUs {
+			if slices.Contains(gpus, gpu) {
+				continue
+			}
+			if c := s.joining(gpus, slot, gpu); next == Any || c.less(least) {
+				next, least = gpu, c
+			}
+		}
+		gpus[slot], total = next, total.plus(least)
+	}
+	return gpus, total
+}
+
+// swap gives one slot another GPU, and its own to that GPU's slot, while it helps.
+func (s *solver) swap() {
+	for improved := true; improved; {
+		improved = false
+		for slot := range s.Slots {
+			for gpu := range s.GPUs {
+				holder := slices.Index(s.best, gpu)
+				if s.work > 4*effort || holder == slot || s.Slots[slot].GPU != Any || (holder >= 0 && s.Slots[holder].GPU != Any) {
+					continue
+				}
+				tried := slices.Clone(s.best)
+				if holder >= 0 {
+					tried[holder] = tried[slot]
+				}
+				tried[slot] = gpu
+				improved = s.consider(tried) || improved
+			}
+		}
+	}
+}
+
+// consider keeps the better answer or, of two equal ones, that with lower GPUs first.
+func (s *solver) consider(gpus []int) bool {
+	beats := func(c cost) bool { return c.less(s.bestCost) || (c == s.bestCost && slices.Compare(gpus, s.best) < 0) }
+	s.work += len(gpus)
+	sharing := s.sharingOf(gpus)
+	floor := sharing
+	for slot, gpu := range gpus {
+		floor = floor.plus(s.kinds[s.kindOf[slot]].ideal[gpu])
+	}
+	if !beats(floor) {
+		return false
+	}
+	total := sharing.plus(s.servingOf(gpus))
+	if !beats(total) {
+		return false
+	}
+	s.best, s.bestCost = slices.Clone(gpus), total
+	return true
+}
+
+func (s *solver) sharingOf(gpus []int) (total cost) {
+	for _, slots := range s.vms {
+		for i, a := range slots {
+			for _, b := range slots[:i] {
+				total = total.plus(s.sharing[gpus[a]][gpus[b]])
+			}
+		}
+	}
+	return total
+}
+
+func (s *solver) servingOf(gpus []int) cost {
+	kinds := make([]int, len(s.GPUs))
+	for slot, gpu := range gpus {
+		kinds[gpu] = s.kindOf[slot] + 1
+	}
+	key := fmt.Sprint(kinds)
+	total, known := s.served[key]
+	if !known {
+		_, total = s.match(gpus)
+		s.served[key] = total
+	}
+	return total
+}
+
+func (s *solver) match(gpus []int) ([][]int, cost) {
+	matched := newMatching(s.Ports)
+	needs := make([][]*need, len(gpus))
+	count := 0
+	for slot, gpu := range gpus {
+		k := s.kinds[s.kindOf[slot]]
+		for _, allowed := range k.allowed {
+			n := &need{allowed: allowed, costs: k.serving[gpu]}
+			matched.add(n)
+			count++
+			needs[slot], s.work = append(needs[slot], n), s.work+count*len(allowed)
+		}
+	}
+	ports := make([][]int, len(gpus))
+	for slot := range needs {
+		for _, n := range needs[slot] {
+			if n.port == len(s.Ports) {
+				n.port = None
+			}
+			ports[slot] = append(ports[slot], n.port)
+		}
+	}
+	return ports, matched.total
+}

@@ -1,0 +1,37 @@
+package record
+
+import (
+	"reflect"
+	"slices"
+)
+
+// Changes names what differs from an earlier record and takes a restart.
+func (m *Machine) Changes(old *Machine) []string {
+	// The host changes a VF's VLAN under a running guest.
+	sameToTheGuest := func(a, b NIC) bool {
+		if a.PF != "" {
+			a.VLAN = b.VLAN
+		}
+		a.PFName = b.PFName
+		return a == b
+	}
+	var changes []string
+	for _, part := range []struct {
+		name string
+		same bool
+	}{
+		{"CPUs", m.CPUs == old.CPUs},
+		{"memory", m.Memory == old.Memory && m.PageSize == old.PageSize},
+		{"GPUs", slices.Equal(m.GPUs, old.GPUs) && slices.Equal(m.NVSwitches, old.NVSwitches)},
+		{"NICs", slices.EqualFunc(m.NICs, old.NICs, sameToTheGuest)},
+		{"firmware", m.UEFI == old.UEFI},
+		{"pinning", m.Pinned == old.Pinned},
+		{"management address", reflect.DeepEqual(m.Management, old.Management)},
+		{"user, keys, user data or stack", m.Setup == old.Setup},
+	} {
+		if !part.same {
+			changes = append(changes, part.name)
+		}
+	}
+	return changes
+}

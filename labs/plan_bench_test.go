@@ -1,0 +1,26 @@
+package labs
+
+import (
+	"fmt"
+	"testing"
+
+	"hydra/internal/fakehost"
+)
+
+// Each GPU has a NIC with eight VFs, and the lab takes them all in VMs of two.
+func BenchmarkPlan(b *testing.B) {
+	for _, gpus := range []int{8, 16, 32, 64} {
+		text := "name: lab\nnetworks: {rdma: {subnet: 10.0.0.0/24}}\ndefaults: {image: os, gpus: 2}\nvms:\n"
+		for vm := range gpus / 2 {
+			text += fmt.Sprintf("  vm%d:\n", vm)
+		}
+		fake := fakehost.Rails(gpus, 8, false)
+		b.Run(fmt.Sprint(gpus, "-GPUs"), func(b *testing.B) {
+			for b.Loop() {
+				if plan, err := labOf(b, text).planOn(stateOf(b, fake)); err != nil || len(plan.Placement) != gpus {
+					b.Fatal(plan, err)
+				}
+			}
+		})
+	}
+}

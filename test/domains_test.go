@@ -1,0 +1,69 @@
+//go:build rig
+
+package test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"hydra/internal/fakehost"
+	"hydra/labs"
+)
+
+func domainsFor(t *testing.T, file, source string) (domains []string) {
+	t.Helper()
+	lab, err := labs.Load(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	plan, err := lab.PlanFrom(source, nil)
+	if err != nil {
+		t.Fatalf("%s: %v", source, err)
+	}
+	for _, name := range plan.VMs() {
+		domain, err := plan.DomainXML(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		domains = append(domains, domain)
+	}
+	return domains
+}
+
+// The rig's libvirt checks each against its schema, and then defines it.
+func TestDomainsOfOtherMachinesAreAccepted(t *testing.T) {
+	r := standard(t)
+	rails, draft := t.TempDir(), filepath.Join(t.TempDir(), "lab.yaml")
+	if err := fakehost.Rails(8, 2, false).Save(rails); err != nil {
+		t.Fatal(err)
+	}
+	domains := domainsFor(t, "../labs/examples/hgx.yaml", rails)
+	for _, source := range append(fakehost.Captures(), rails) {
+		text, err := labs.DraftFrom(source, nil)
+		if err != nil || !strings.Contains(text, "{gpus: ") {
+			continue
+		}
+		if err := os.WriteFile(draft, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		domains = append(domains, domainsFor(t, draft, source)...)
+		if filepath.Base(source) == "dgx-a100.xml" || filepath.Base(source) == "dell-8xh100-cx7.vvv.txt" {
+			domains = append(domains, domainsFor(t, "../labs/examples/hgx.yaml", source)...)
+		}
+	}
+	// One virsh serves all, since starting a program is slow here.
+	var files, commands strings.Builder
+	for i, domain := range domains {
+		name, _, _ := strings.Cut(domain[strings.Index(domain, "<name>")+len("<name>"):], "<")
+		fmt.Fprintf(&files, "cat >/tmp/domain%d.xml <<'END'\n%s\nEND\n", i, domain)
+		fmt.Fprintf(&commands, "define --validate /tmp/domain%d.xml; undefine --nvram %s; ", i, name)
+	}
+	result := r.Command(t, files.String()+"virsh '"+commands.String()+"'", "bash", "-e")
+	if defined := strings.Count(result.Stdout, "defined from"); defined != len(domains) || defined < 3 {
+		t.Errorf("libvirt took %d of %d domains: %s", defined, len(domains), result)
+	}
+	t.Logf("%d domains", len(domains))
+}

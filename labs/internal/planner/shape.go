@@ -31,8 +31,11 @@ type shape struct {
 	window uint64
 }
 
+// knowsLibvirt is false for a capture that does not show what libvirt can do.
+func (p *planner) knowsLibvirt() bool { return p.Host.Libvirt != nil && p.Host.Libvirt.Version != 0 }
+
 func (p *planner) hasLibvirt(version uint64) bool {
-	return p.Host.Libvirt == nil || p.Host.Libvirt.Version >= version
+	return !p.knowsLibvirt() || p.Host.Libvirt.Version >= version
 }
 
 func (p *planner) planShapes() error {
@@ -106,7 +109,7 @@ func (p *planner) chooseFirmware(spec *labfile.VM, machine *record.Machine) erro
 	default:
 		machine.UEFI = true
 	}
-	if machine.UEFI && p.Host.Libvirt != nil && !p.Host.Libvirt.UEFI {
+	if machine.UEFI && p.knowsLibvirt() && !p.Host.Libvirt.UEFI {
 		return problem.New(machine.Name+" is to boot with UEFI, and libvirt has no such firmware", "install ovmf or edk2-ovmf, or set `firmware: bios`")
 	}
 	return nil

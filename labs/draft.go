@@ -147,7 +147,7 @@ func (d *draft) plan(state *host.State) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (&Lab{file: file}).planOn(state)
+	return (&Lab{file: file}).planOn(state, nil)
 }
 
 func (d *draft) explain(plan *Plan, obstacle error) {

@@ -4,8 +4,10 @@ import (
 	"context"
 	"os"
 
+	"hydra/internal/doctor"
 	"hydra/internal/host"
 	"hydra/internal/journal"
+	"hydra/internal/sysfs"
 	"hydra/labs/internal/image"
 	"hydra/labs/internal/planner"
 	"hydra/labs/internal/record"
@@ -98,6 +100,9 @@ func (l *Lab) planHere(ctx context.Context, conn *vm.Conn, options Options) (*ho
 	input.Program = options.Program
 	plan, err := planner.Make(input)
 	if err != nil {
+		return nil, nil, err
+	}
+	if err := l.consult(doctor.Input{State: state, Files: sysfs.Dir("/")}, plan); err != nil {
 		return nil, nil, err
 	}
 	for _, source := range l.downloads() {

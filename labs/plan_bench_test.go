@@ -17,7 +17,7 @@ func BenchmarkPlan(b *testing.B) {
 		fake := fakehost.Rails(gpus, 8, false)
 		b.Run(fmt.Sprint(gpus, "-GPUs"), func(b *testing.B) {
 			for b.Loop() {
-				if plan, err := labOf(b, text).planOn(stateOf(b, fake)); err != nil || len(plan.Placement) != gpus {
+				if plan, err := labOf(b, text).planOn(stateOf(b, fake), nil); err != nil || len(plan.Placement) != gpus {
 					b.Fatal(plan, err)
 				}
 			}

@@ -78,7 +78,7 @@ func fitsAndIsMirrored(t *testing.T, state *host.State) {
 		t.Fatal(err)
 	}
 	gpus := state.Topology.GPUs()
-	if plan, err := labOf(t, text).planOn(state); err != nil || !strings.Contains(text, "{gpus: ") {
+	if plan, err := labOf(t, text).planOn(state, nil); err != nil || !strings.Contains(text, "{gpus: ") {
 		t.Fatalf("%v, %+v\n%s", err, plan, text)
 	}
 	nics := []string{"{network: slow}"}
@@ -88,7 +88,7 @@ func fitsAndIsMirrored(t *testing.T, state *host.State) {
 		}
 	}
 	plan, err := labOf(t, fmt.Sprintf("name: lab\nnetworks: {fast: {subnet: 10.0.0.0/24}, slow: {subnet: 10.1.0.0/24, device: virtio}}\n"+
-		"vms: {vm: {image: os, gpus: %d, nics: [%s]}}", min(len(gpus), 16), strings.Join(nics, ","))).planOn(state)
+		"vms: {vm: {image: os, gpus: %d, nics: [%s]}}", min(len(gpus), 16), strings.Join(nics, ","))).planOn(state, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -133,7 +133,7 @@ func TestTheDraftRequiresOnlyWhatTheHostHas(t *testing.T) {
 
 func TestTheEightRailExampleGetsEightSwitches(t *testing.T) {
 	text, _ := os.ReadFile("examples/hgx.yaml")
-	plan, err := labOf(t, string(text)).planOn(stateOf(t, fakehost.Rails(8, 2, false)))
+	plan, err := labOf(t, string(text)).planOn(stateOf(t, fakehost.Rails(8, 2, false)), nil)
 	if err != nil {
 		t.Fatal(err)
 	}

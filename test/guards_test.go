@@ -112,10 +112,14 @@ func TestGuardsRefuseASharedIOMMUGroup(t *testing.T) {
 	r := variant(t, "shared-group")
 	withStoppedVM(t, r, "theirs")
 	lab := writeLab(t, r, "shared", "networks: {rdma: {subnet: 192.168.100.0/24, pf: "+pf0+"}}\nvms: {vm1: {}}")
-	during(t, r, "before there are VFs", "true", "true", func(t *testing.T) { r.Refuses(t, "hydra up "+lab, 1, "shares IOMMU group", "ACS") })
+	during(t, r, "before there are VFs", "true", "true", func(t *testing.T) {
+		r.Refuses(t, "hydra up "+lab, 1, "shares IOMMU group", "ACS")
+		diagnoses(t, r, "hydra doctor", "fail iommu-group "+pf0Address, "warn pf-up "+pf0Address+", "+pf1Address)
+	})
 	during(t, r, "with VFs", "hydra vf create "+pf0+" --count 2", "hydra vf delete "+pf0, func(t *testing.T) {
 		for _, command := range []string{"up " + lab, "vm attach theirs " + pf0, "vm attach theirs " + pf0 + "/1"} {
 			r.Refuses(t, "hydra "+command, 1, "shares IOMMU group", pf0Address)
 		}
+		r.Refuses(t, "hydra doctor", 1, "FAIL iommu-group", "0000:24:10.0 is in group")
 	})
 }

@@ -17,6 +17,8 @@ func TestPersistSurvivesAReboot(t *testing.T) {
 	r.Run(t, "hydra vf set "+pf1+" 2 --mac 02:00:00:00:00:22 --trust on")
 	t.Cleanup(func() { r.Run(t, "hydra softroce down") })
 	r.Run(t, "hydra softroce up "+management+" --persist")
+	t.Cleanup(func() { r.Refuses(t, "hydra doctor --undo; "+readACS, 0, "001d 001d") })
+	r.Run(t, "hydra doctor gpudirect.yaml --fix --persist")
 	withStoppedVM(t, r, "theirs")
 	t.Cleanup(func() {
 		r.Run(t, "virsh destroy theirs || true; hydra vm detach theirs "+pf1)
@@ -37,7 +39,7 @@ func TestPersistSurvivesAReboot(t *testing.T) {
 	if diff := cmp.Diff(before, slices.Concat(r.VFs(t, pf0), r.VFs(t, pf1))); diff != "" {
 		t.Errorf("the VFs (-before +after the reboot):\n%s", diff)
 	}
-	r.Refuses(t, "rdma link; ip link show "+pf1, 0, "rxe_"+management+"/1 state ACTIVE", "mtu 2000")
+	r.Refuses(t, "rdma link; ip link show "+pf1+"; "+readACS, 0, "005d 005d", "rxe_"+management+"/1 state ACTIVE", "mtu 2000")
 	// libvirt could start this one only if its VF was there first.
 	r.Refuses(t, "virsh domstate theirs", 0, "running")
 	hasPlannedNICs(t, r, "kept", planned, "igbvf")

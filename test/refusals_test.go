@@ -60,6 +60,7 @@ func TestRefusalsWithoutAnIOMMU(t *testing.T) {
 	r := variant(t, "no-iommu")
 	before := r.Host(t)
 	refusesUp(t, r, "hydra up vf-pair.yaml", 1, "the IOMMU is off")
+	r.Refuses(t, "hydra doctor", 1, "FAIL iommu-active", "no DMAR or IVRS table")
 	r.Refuses(t, "hydra plan softroce.yaml", 0, "SoftRoCE over virtio")
 	r.Unchanged(t, before)
 }

@@ -1,6 +1,10 @@
 package topology
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"hydra/internal/pciconfig"
+)
 
 // configSpace is as much of a function's configuration space as was readable.
 type configSpace []byte
@@ -55,16 +59,7 @@ func (c configSpace) capability(id int) int {
 }
 
 // extended returns the offset of an extended capability, or 0.
-func (c configSpace) extended(id uint16) int {
-	offset := extendedStart
-	for steps := 0; offset >= extendedStart && steps < extendedConfigSize/4; steps++ {
-		if c.u16(offset) == id {
-			return offset
-		}
-		offset = int(c.u16(offset+2)>>4) &^ 3
-	}
-	return 0
-}
+func (c configSpace) extended(id uint16) int { return pciconfig.Extended(c, id) }
 
 // showsCapabilities says whether a capability that is not found is absent.
 func (c configSpace) showsCapabilities() bool {

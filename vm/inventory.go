@@ -22,6 +22,8 @@ type Inventory struct {
 	UEFI bool `json:"uefi"`
 	// Version is libvirt's, as 1,000,000 × major + 1,000 × minor + release.
 	Version uint64 `json:"version"`
+	// QEMUVersion is written in the same way, and is 0 without QEMU.
+	QEMUVersion uint64 `json:"qemu_version,omitempty"`
 	// QEMU is the account that guests run as; nil if libvirt does not say.
 	QEMU     *Account  `json:"qemu,omitempty"`
 	Domains  []Domain  `json:"domains"`
@@ -50,6 +52,8 @@ type Domain struct {
 	// FreePorts is how many devices can be hot-plugged; nil if there is no such
 	// limit, as on a stopped guest.
 	FreePorts *int `json:"free_ports,omitempty"`
+	// Layout is that of the stored definition.
+	Layout *Layout `json:"layout,omitempty"`
 }
 
 // Function is a host PCI function that a domain has now, at its next start, or both.
@@ -57,6 +61,8 @@ type Function struct {
 	Address    string `json:"address"`
 	Live       bool   `json:"live"`
 	Persistent bool   `json:"persistent"`
+	// AsInterface says that it is an <interface type='hostdev'>.
+	AsInterface bool `json:"as_interface,omitempty"`
 }
 
 // Network is a libvirt network.
@@ -134,6 +140,7 @@ func (c *Conn) describe(handle libvirt.Domain) (Domain, error) {
 	if err != nil {
 		return Domain{}, err
 	}
+	domain.Layout = layoutOf(stored)
 	// A copy of a lab's domain carries its metadata, but not its UUID.
 	if handle.UUID == ownDomain(handle.Name).UUID {
 		domain.Label = parseLabel(stored.Metadata)
@@ -184,6 +191,7 @@ func (d *Domain) add(definition *libvirtxml.Domain, mark func(*Function)) {
 		if at < 0 {
 			at, d.Functions = len(d.Functions), append(d.Functions, Function{Address: device.address})
 		}
+		_, d.Functions[at].AsInterface = device.element.(*libvirtxml.DomainInterface)
 		mark(&d.Functions[at])
 	}
 	for _, nic := range definition.Devices.Interfaces {

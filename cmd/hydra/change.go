@@ -1,7 +1,9 @@
 package main
 
 import (
+	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -126,4 +128,22 @@ func settingsFlags(cmd *cobra.Command, settings *vf.Settings) {
 
 func persistFlag(cmd *cobra.Command, target *bool) {
 	cmd.Flags().BoolVar(target, "persist", false, "restore this at every boot, through a systemd unit")
+}
+
+// goOn asks the user, and returns an error for anything but yes.
+func goOn(cmd *cobra.Command) error {
+	cmd.PrintErr("Go on? [y/N] ")
+	answers := make(chan string, 1)
+	go func() {
+		answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
+		answers <- strings.ToLower(strings.TrimSpace(answer))
+	}()
+	select {
+	case <-cmd.Context().Done():
+	case answer := <-answers:
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+	}
+	return errors.New("nothing was changed")
 }

@@ -19,7 +19,7 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newTopoCommand(), newSnapshotCommand())
+	root.AddCommand(newTopoCommand(), newSnapshotCommand(), newDoctorCommand(), newNVMLCommand())
 	root.AddCommand(newInitCommand(), newPlanCommand(), newUpCommand(), newStatusCommand(), newVerifyCommand(), newDownCommand())
 	root.AddCommand(newVFCommand(), newVMCommand(), newSoftRoCECommand(), newRestoreCommand())
 	root.SetFlagErrorFunc(withHelpHint)

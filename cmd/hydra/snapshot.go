@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
@@ -20,6 +21,7 @@ import (
 	"hydra/internal/change"
 	"hydra/internal/host"
 	"hydra/internal/problem"
+	"hydra/internal/software"
 	"hydra/internal/sysfs"
 )
 
@@ -92,31 +94,24 @@ func takeSnapshot(cmd *cobra.Command, from *source) (*capture.Snapshot, host.Fac
 		return nil, state.Facts, err
 	}
 	snapshot.Facts, snapshot.NVML = opened.Facts, gpudirect.NVMLFacts{Unknown: "not recorded in " + opened.Format}
-	if opened.NVML != nil {
+	if snapshot.Software = opened.Installed(); opened.NVML != nil {
 		snapshot.NVML = *opened.NVML
 	}
 	return snapshot, state.Facts, nil
 }
 
 func snapshotOfThisHost(ctx context.Context) (*capture.Snapshot, host.Facts, error) {
-	state, err := host.Observe(ctx)
-	if libvirtErr := err; libvirtErr != nil {
-		// A failing libvirt is one more thing for the snapshot to report.
-		if state, err = host.ObserveWith(ctx, nil); err != nil {
-			return nil, host.Facts{}, err
-		}
-		state.Unknown["libvirt"] = problem.Cause(libvirtErr)
+	state, err := observeThisHost(ctx, time.Minute)
+	if err != nil {
+		return nil, host.Facts{}, err
 	}
 	snapshot, err := capture.Record(sysfs.Dir("/"))
 	if err != nil {
 		return nil, state.Facts, err
 	}
-	var gpus []string
-	for _, gpu := range state.Topology.GPUs() {
-		gpus = append(gpus, gpu.Address)
-	}
+	snapshot.Software = software.ReadLive(state)
 	// NVML comes last: it opens the GPUs, and hydra would be listed as holding them.
-	snapshot.NVML = gpudirect.ReadNVML(ctx, gpus)
+	snapshot.NVML = askNVML(ctx, state.Topology, 20*time.Second)
 	snapshot.Facts, err = json.Marshal(state.Facts)
 	return snapshot, state.Facts, errors.Join(err, ctx.Err())
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"strings"
@@ -46,7 +45,8 @@ func newUpCommand() *cobra.Command {
 				// A live display would draw over the question.
 				display.Close()
 				defer func() { display = progress.New(cmd.ErrOrStderr()) }()
-				return ask(cmd, disruptions)
+				cmd.PrintErrf("To apply the file, hydra must\n  %s\n", strings.Join(disruptions, "\n  "))
+				return goOn(cmd)
 			}
 		}
 		plan, err := lab.Up(cmd.Context(), options)
@@ -67,21 +67,4 @@ func newUpCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
-}
-
-func ask(cmd *cobra.Command, disruptions []string) error {
-	cmd.PrintErrf("To apply the file, hydra must\n  %s\nGo on? [y/N] ", strings.Join(disruptions, "\n  "))
-	answers := make(chan string, 1)
-	go func() {
-		answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(answer))
-	}()
-	select {
-	case <-cmd.Context().Done():
-	case answer := <-answers:
-		if answer == "y" || answer == "yes" {
-			return nil
-		}
-	}
-	return errors.New("nothing was changed")
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"path"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"hydra/internal/pciconfig"
 	"hydra/internal/sysfs"
 )
 
@@ -32,15 +34,24 @@ func (s *Snapshot) Anonymize(guests []string) error {
 	if err != nil {
 		return err
 	}
-	encoded, err := json.Marshal(s.NVML)
+	anonymous := Snapshot{Files: files, Facts: facts}
+	if err := errors.Join(a.through(s.NVML, &anonymous.NVML), a.through(s.Software, &anonymous.Software)); err != nil {
+		return err
+	}
+	*s = anonymous
+	return nil
+}
+
+// through copies a value by way of its anonymized JSON.
+func (a *anonymizer) through(from, to any) error {
+	encoded, err := json.Marshal(from)
 	if err == nil {
 		encoded, err = a.json(encoded)
 	}
 	if err != nil {
 		return err
 	}
-	*s = Snapshot{Files: files, Facts: facts}
-	return json.Unmarshal(encoded, &s.NVML)
+	return json.Unmarshal(encoded, to)
 }
 
 type anonymizer struct {
@@ -144,16 +155,11 @@ func commandLine(text string) string {
 
 // config replaces the Device Serial Number, which on a NIC is its GUID.
 func (a *anonymizer) config(original []byte) []byte {
-	const extendedStart, serialNumber, mostCapabilities = 0x100, 0x03, 1024
+	const serialNumber = 0x03
 	config := slices.Clone(original)
-	at := extendedStart
-	for steps := 0; at >= extendedStart && at+12 <= len(config) && steps < mostCapabilities; steps++ {
-		header := binary.LittleEndian.Uint32(config[at:])
-		if header&0xffff == serialNumber {
-			serial := binary.BigEndian.AppendUint64(nil, binary.LittleEndian.Uint64(original[at+4:]))
-			binary.LittleEndian.PutUint64(config[at+4:], binary.BigEndian.Uint64(a.guid(serial)))
-		}
-		at = int(header>>20) &^ 3
+	if at := pciconfig.Extended(config, serialNumber); at != 0 && at+12 <= len(config) {
+		serial := binary.BigEndian.AppendUint64(nil, binary.LittleEndian.Uint64(original[at+4:]))
+		binary.LittleEndian.PutUint64(config[at+4:], binary.BigEndian.Uint64(a.guid(serial)))
 	}
 	return config
 }
@@ -173,7 +179,7 @@ func (a *anonymizer) json(encoded []byte) ([]byte, error) {
 
 // vocabularyKeys hold hydra's or the kernel's own words, which a host named
 // "bond" or "nvidia" must not change.
-var vocabularyKeys = []string{"kind", "state", "driver", "override", "brand", "architecture", "virtualization"}
+var vocabularyKeys = []string{"kind", "state", "driver", "override", "brand", "architecture", "virtualization", "providers", "path", "rdma_rxe", "rpcrdma", "nvidia_peermem"}
 
 // freeTextKeys are the journal's sentences and saved files, which can hold anything.
 var freeTextKeys = []string{"summary", "undo", "content"}

@@ -15,6 +15,7 @@ import (
 	"hydra/gpudirect"
 	"hydra/internal/host"
 	"hydra/internal/problem"
+	"hydra/internal/software"
 	"hydra/internal/sysfs"
 	"hydra/topology"
 )
@@ -42,6 +43,16 @@ type Capture struct {
 	// Facts is a snapshot's host.Facts, and NVML its NVML facts. Other formats have neither.
 	Facts json.RawMessage
 	NVML  *gpudirect.NVMLFacts
+
+	software *software.Facts
+}
+
+// Installed returns what the source shows of the machine's software, or nil.
+func (c *Capture) Installed() *software.Facts {
+	if c.software == nil && c.Files != nil {
+		c.software = software.Read(c.Files, software.HasNVIDIA(c.Topology))
+	}
+	return c.software
 }
 
 // State returns the captured machine for planning. What the source lacks is

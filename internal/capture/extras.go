@@ -14,7 +14,7 @@ import (
 var extraFiles = []string{
 	"proc/{cmdline,version,meminfo,self/limits}",
 	"proc/sys/kernel/{osrelease,tainted}",
-	"proc/sys/net/ipv4/conf/*/{arp_ignore,arp_announce,rp_filter}",
+	"proc/sys/net/ipv4/conf/*/{arp_ignore,arp_announce,arp_filter,rp_filter}",
 	"proc/driver/nvidia/{version,params,gpus/*/information}",
 	"sys/class/dmi/id/{sys_vendor,product_name,bios_version}",
 	"sys/class/infiniband/*/{hca_type,board_id,node_desc,node_type,sys_image_guid}",
@@ -31,18 +31,19 @@ var extraFiles = []string{
 	"sys/kernel/security/lockdown",
 	"sys/module/{nvidia,nvidia_peermem,nv_peer_mem,mlx5_core,mlx5_ib,mlx_compat,ib_core,rdma_rxe,rpcrdma}/{version,initstate,taint}",
 	"sys/module/{vfio,vfio_pci,vfio_iommu_type1,kvm_intel,kvm_amd}/parameters/{disable_idle_d3,allow_unsafe_interrupts,enable_unsafe_noiommu_mode,nested}",
+	"run/nvidia-topologyd/virtualTopology.xml",
 	"etc/{os-release,libibverbs.d/*}",
 }
 
 // extraListings are the folders where the names alone tell enough.
-var extraListings = []string{"sys/class/iommu", "sys/firmware/acpi/tables", "sys/module", "sys/bus/pci/drivers"}
+var extraListings = []string{"sys/class/iommu", "sys/firmware/acpi/tables", "sys/module", "sys/bus/pci/drivers", "sys/kernel/mm/memory_peers"}
 
 // These are taken of every GPU, NIC and bridge. sriov_numvfs and driver_override
 // must never be among them: reading either waits for the device's lock, which a
 // stuck unbind holds for good.
 const (
 	extraFunctionFiles = "{ari_enabled,power_state,reset_method,boot_vga,revision,local_cpulist," +
-		"sriov_offset,sriov_stride,sriov_vf_device,sriov_drivers_autoprobe}"
+		"sriov_offset,sriov_stride,sriov_vf_device,sriov_drivers_autoprobe,sriov/*/node,sriov/*/policy}"
 	extraPortFiles = "infiniband/*/ports/*/counters/{symbol_error,link_downed,link_error_recovery,port_rcv_errors,port_xmit_discards}"
 )
 

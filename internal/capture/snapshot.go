@@ -12,6 +12,7 @@ import (
 
 	"hydra/gpudirect"
 	"hydra/internal/problem"
+	"hydra/internal/software"
 	"hydra/internal/sysfs"
 	"hydra/topology"
 )
@@ -26,19 +27,21 @@ const (
 type Snapshot struct {
 	Files *sysfs.Tree
 	// Facts is host.Facts.
-	Facts json.RawMessage
-	NVML  gpudirect.NVMLFacts
+	Facts    json.RawMessage
+	NVML     gpudirect.NVMLFacts
+	Software *software.Facts
 }
 
 // snapshotJSON is the file format. Paths are relative to the root.
 type snapshotJSON struct {
-	Version int                  `json:"hydra_snapshot"`
-	Facts   json.RawMessage      `json:"facts"`
-	NVML    *gpudirect.NVMLFacts `json:"nvml"`
-	Text    map[string]string    `json:"text"`
-	Binary  map[string][]byte    `json:"binary"`
-	Links   map[string]string    `json:"links"`
-	Folders []string             `json:"folders"`
+	Version  int                  `json:"hydra_snapshot"`
+	Facts    json.RawMessage      `json:"facts"`
+	NVML     *gpudirect.NVMLFacts `json:"nvml"`
+	Software *software.Facts      `json:"software,omitempty"`
+	Text     map[string]string    `json:"text"`
+	Binary   map[string][]byte    `json:"binary"`
+	Links    map[string]string    `json:"links"`
+	Folders  []string             `json:"folders"`
 	// Unread files exist, but their content was not taken.
 	Unread []string `json:"unread"`
 }
@@ -58,7 +61,7 @@ func Record(root fs.FS) (*Snapshot, error) {
 // Write writes the snapshot as JSON, one file to a line.
 func (s *Snapshot) Write(w io.Writer) error {
 	file := snapshotJSON{
-		Version: snapshotVersion, Facts: s.Facts, NVML: &s.NVML,
+		Version: snapshotVersion, Facts: s.Facts, NVML: &s.NVML, Software: s.Software,
 		Text: map[string]string{}, Binary: map[string][]byte{}, Links: map[string]string{}, Folders: []string{}, Unread: []string{},
 	}
 	for _, entry := range s.Files.Entries() {
@@ -111,7 +114,7 @@ func openSnapshot(text []byte) (*Capture, error) {
 	if err != nil {
 		return nil, err
 	}
-	opened.NVML = file.NVML
+	opened.NVML, opened.software = file.NVML, file.Software
 	if string(file.Facts) != "null" {
 		opened.Facts = file.Facts
 	}

@@ -19,3 +19,6 @@ func SoftRDMAOwner(netdev string) string { return "softroce " + netdev }
 
 // FirmwareOwner owns a firmware setting until it has been read back.
 func FirmwareOwner(address string) string { return "firmware " + address }
+
+// DoctorOwner owns what `hydra doctor --fix` does.
+const DoctorOwner = "doctor"

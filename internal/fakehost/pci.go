@@ -92,6 +92,9 @@ func (f *Function) Add(model Model) *Function {
 	return child
 }
 
+// AddFunction adds function 1 to f's card.
+func (f *Function) AddFunction(model Model) *Function { return f.parent.addAt(f.routingID+1, model) }
+
 func (f *Function) addAt(routingID int, model Model) *Function {
 	h := f.host
 	address := fmt.Sprintf("%04x:%02x:%02x.%x", f.domain, routingID>>8, routingID>>3&0x1f, routingID&7)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"hydra/internal/change"
+	"hydra/internal/doctor"
 	"hydra/internal/host"
 	"hydra/internal/identity"
 	"hydra/internal/journal"
@@ -75,8 +76,8 @@ func (p port) lasting() map[int]vf.Settings {
 	return all
 }
 
-// Restore brings back persisted VFs and SoftRoCE devices. It runs before libvirt
-// starts, so it never asks it anything. It returns its steps' summaries.
+// Restore brings back persisted VFs, SoftRoCE devices and fixes. It runs before
+// libvirt starts, so it never asks it anything. It returns its steps' summaries.
 func Restore(ctx context.Context, options change.Options) (summaries []string, err error) {
 	do := func(plan func(*host.State) (*change.Plan, error)) error {
 		outcome, err := change.Do(ctx, nil, options, plan)
@@ -96,7 +97,11 @@ func Restore(ctx context.Context, options change.Options) (summaries []string, e
 			appeared = func() bool { _, err := os.Stat("/sys/class/net/" + record.SoftRDMA.Netdev); return err == nil }
 			plan = func(state *host.State) (*change.Plan, error) { return planSoftDevice(state, *record.SoftRDMA) }
 		default:
-			return nil
+			var errs []error
+			for _, repair := range record.Repairs {
+				errs = append(errs, do(func(state *host.State) (*change.Plan, error) { return doctor.PlanSaved(state, repair) }))
+			}
+			return errors.Join(errs...)
 		}
 		// Drivers may still be probing. Planning says what is wrong with one that never ends.
 		_ = poll.Until(ctx, time.Minute, func() (bool, error) { return appeared(), nil })

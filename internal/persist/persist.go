@@ -30,7 +30,21 @@ type Record struct {
 	PF       *PF            `json:"pf,omitempty"`
 	SoftRDMA *vf.SoftDevice `json:"soft_rdma,omitempty"`
 	Lab      *Lab           `json:"lab,omitempty"`
+	Repairs  []Repair       `json:"repairs,omitempty"`
 }
+
+// Repair is a fix of the doctor's.
+type Repair struct {
+	Kind   string `json:"kind"`
+	Target string `json:"target"`
+	// Model has the IDs of the device at Target, if that is an address.
+	Model string `json:"model,omitempty"`
+	Set   uint16 `json:"set,omitempty"`
+	Clear uint16 `json:"clear,omitempty"`
+}
+
+// RepairsPath holds all of them.
+const RepairsPath = Dir + "/repairs.json"
 
 // PF is a PF's VFs.
 type PF struct {
@@ -98,7 +112,7 @@ func Load(path string) (*Record, error) {
 	if record.Version > formatVersion {
 		return nil, problem.New(path+" was written by a newer hydra", "use that version")
 	}
-	if err != nil || (record.PF == nil && record.SoftRDMA == nil && record.Lab == nil) {
+	if err != nil || (record.PF == nil && record.SoftRDMA == nil && record.Lab == nil && record.Repairs == nil) {
 		return nil, problem.New(fmt.Sprintf("%s is damaged", path), "delete it, and run the command with --persist again")
 	}
 	return &record, nil

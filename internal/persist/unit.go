@@ -19,7 +19,7 @@ type unit struct{ name, text string }
 // so there are two units.
 var (
 	devicesUnit = unit{"hydra-devices.service", `[Unit]
-Description=VFs and SoftRoCE persisted by hydra
+Description=VFs, SoftRoCE and fixes persisted by hydra
 RequiresMountsFor=/var/lib/hydra
 After=network.target
 Before=libvirtd.service virtqemud.service libvirt-guests.service

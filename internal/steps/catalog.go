@@ -35,6 +35,8 @@ const (
 	KindSoftRDMA = "soft-rdma"
 	KindFile     = "file"
 	KindFirmware = "firmware"
+	KindModule   = "module"
+	KindACS      = "acs"
 )
 
 // Transient kinds change what other steps made. They are undone if their own run
@@ -87,6 +89,8 @@ func (h *Host) Catalog() journal.Catalog {
 		KindSoftRDMA: volatile(resource(readSoftRDMA, writeSoftRDMA)),
 		KindFile:     at(3, resource(readFile, writeFile)),
 		KindFirmware: resource(readFirmware, writeFirmware),
+		KindModule:   volatile(resource(readModule, writeModule)),
+		KindACS:      volatile(resource(readACS, writeACS)),
 	}
 }
 

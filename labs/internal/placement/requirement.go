@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"hydra/internal/gpumodel"
 	"hydra/topology"
 )
 
@@ -41,7 +42,7 @@ func (r Requirement) Unmet(gpu *topology.Device, port Port) string {
 		return ""
 	case !port.RDMA:
 		return "that NIC has no RDMA of its own"
-	case strings.Contains(gpu.Name, "GeForce") || strings.HasPrefix(gpu.Name+" ", "GB10 "):
+	case gpumodel.Of(gpu).Lacks():
 		return "NVIDIA's driver offers no GPUDirect RDMA on that GPU"
 	case route.NCCLNearEnough == nil || !*route.NCCLNearEnough:
 		return fmt.Sprintf("their path is %s, on which NCCL does not use GPUDirect", path)

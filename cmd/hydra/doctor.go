@@ -1,0 +1,202 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"hydra/cmd/hydra/internal/doctorview"
+	"hydra/gpudirect"
+	"hydra/internal/capture"
+	"hydra/internal/doctor"
+	"hydra/internal/host"
+	"hydra/internal/problem"
+	"hydra/internal/software"
+	"hydra/internal/sysfs"
+	"hydra/labs"
+)
+
+// The doctor does without what does not answer soon.
+const (
+	nvmlPatience    = 3 * time.Second
+	libvirtPatience = 10 * time.Second
+)
+
+type doctorCommand struct {
+	*changer
+	from                                 *source
+	role                                 choice
+	all, strict, fix, undo, persist, yes bool
+}
+
+func newDoctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor [LAB]",
+		Short: "Say whether this host is ready for GPUDirect, and if not, why",
+		Long: `Say whether this host is ready for GPUDirect, and if not, why: a verdict for each
+GPU and its NIC, and then the findings, root cause first. It changes nothing unless
+you give --fix. With a lab file, it checks that lab's devices and needs.`,
+		Example: "  sudo hydra doctor\n  sudo hydra doctor lab.yaml --fix\n  hydra doctor --from host.snapshot --role hypervisor\n  sudo hydra doctor --strict -o junit",
+		Args:    cobra.MaximumNArgs(1),
+	}
+	d := &doctorCommand{
+		changer: &changer{cmd: cmd, output: outputFlag(cmd, "text", "json", "junit", "prometheus")}, from: fromFlag(cmd),
+		role: choice{allowed: []string{string(doctor.Hypervisor), string(doctor.BareMetal), string(doctor.Guest)}},
+	}
+	flags := cmd.Flags()
+	flags.Var(&d.role, "role", "judge it as a hypervisor, bare-metal or guest, instead of detecting that")
+	flags.BoolVar(&d.all, "all", false, "show every pair, and passed and unknown findings in full")
+	flags.BoolVar(&d.strict, "strict", false, "exit with 1 on warnings and unknowns too")
+	flags.BoolVar(&d.fix, "fix", false, "show and apply the fixes that can be undone without a reboot")
+	flags.BoolVar(&d.undo, "undo", false, "take back every fix")
+	flags.BoolVarP(&d.yes, "yes", "y", false, "apply the fixes without asking")
+	persistFlag(cmd, &d.persist)
+	dryRunFlag(cmd, &d.options.DryRun)
+	cmd.RunE = func(_ *cobra.Command, args []string) error { return d.run(args) }
+	return cmd
+}
+
+func (d *doctorCommand) checkFlags(args []string) error {
+	switch {
+	case (d.fix || d.undo) && !d.from.isLive():
+		return errors.New("a capture cannot be changed; run --fix or --undo on that machine")
+	case d.undo && (d.fix || d.persist || len(args) > 0):
+		return errors.New("--undo takes back every fix, and goes with neither --fix, --persist nor a lab")
+	case d.persist && !d.fix:
+		return errors.New("--persist needs --fix")
+	case len(args) > 0 && d.role.value != "" && d.role.value != string(doctor.Hypervisor):
+		return errors.New("a host that runs a lab is a hypervisor; leave out --role or the lab")
+	}
+	return nil
+}
+
+func (d *doctorCommand) run(args []string) error {
+	if err := d.checkFlags(args); err != nil {
+		return withHelpHint(d.cmd, err)
+	}
+	if d.undo {
+		return d.undoFixes()
+	}
+	report, err := d.examine(args)
+	if err == nil && d.fix {
+		var changed bool
+		if changed, err = d.applyFixes(report); changed && err == nil {
+			report, err = d.examine(args)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if err := d.write(report); err != nil {
+		return err
+	}
+	if report.Count(doctor.Fail) > 0 || (d.strict && report.Count(doctor.Warn, doctor.Unknown) > 0) {
+		return exitStatus(exitFailed)
+	}
+	return nil
+}
+
+func (d *doctorCommand) write(report *doctor.Report) (err error) {
+	switch out := d.cmd.OutOrStdout(); *d.output {
+	case "json":
+		return writeJSON(out, report)
+	case "junit":
+		return doctorview.JUnit(report, d.strict).Write(out)
+	case "prometheus":
+		_, err = io.WriteString(out, doctorview.Prometheus(report, time.Now()))
+	default:
+		_, err = io.WriteString(out, doctorview.Text(report, d.all, showsColour(out)))
+	}
+	return err
+}
+
+func (d *doctorCommand) examine(args []string) (*doctor.Report, error) {
+	var lab *labs.Lab
+	var err error
+	if len(args) > 0 {
+		if lab, err = labs.Load(args[0]); err != nil {
+			return nil, problem.WithFix(err, "or give a capture as --from "+args[0])
+		}
+	}
+	var input doctor.Input
+	var piped bytes.Buffer // a lab's plan reads the capture again
+	if d.from.isLive() {
+		input, err = examineThisHost(d.cmd.Context())
+	} else {
+		input, err = d.examineCapture(&piped)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if input.Role = doctor.Role(d.role.value); lab != nil {
+		input.Lab = d.needsOf(lab, &piped)
+	}
+	return doctor.Examine(input), d.cmd.Context().Err()
+}
+
+// observeThisHost takes a failing libvirt as one more thing to report.
+func observeThisHost(ctx context.Context, patience time.Duration) (*host.State, error) {
+	limited, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	state, libvirtErr := host.Observe(limited)
+	if libvirtErr == nil {
+		return state, nil
+	} else if errors.Is(libvirtErr, context.DeadlineExceeded) {
+		libvirtErr = fmt.Errorf("libvirt did not answer within %s", patience)
+	}
+	state, err := host.ObserveWith(ctx, nil)
+	if err == nil {
+		state.Unknown["libvirt"] = problem.Cause(libvirtErr)
+	}
+	return state, err
+}
+
+func examineThisHost(ctx context.Context) (input doctor.Input, err error) {
+	if input.State, err = observeThisHost(ctx, libvirtPatience); err != nil {
+		return input, err
+	}
+	// NVML comes after that: it opens the GPUs, and hydra would be listed as holding them.
+	var nvml sync.WaitGroup
+	nvml.Go(func() { input.NVML = askNVML(ctx, input.Topology, nvmlPatience) })
+	input.Files, input.Software = sysfs.Dir("/"), software.ReadLive(input.State)
+	nvml.Wait()
+	return input, nil
+}
+
+func (d *doctorCommand) examineCapture(piped io.Writer) (input doctor.Input, err error) {
+	stdin := d.from.stdin(d.cmd)
+	if stdin != nil {
+		stdin = io.TeeReader(stdin, piped)
+	}
+	opened, err := capture.Open(d.from.path, stdin)
+	if err != nil {
+		return input, err
+	}
+	input = doctor.Input{Files: opened.Files, Software: opened.Installed(), NVML: gpudirect.NVMLFacts{Unknown: "not recorded in " + opened.Format}}
+	if opened.NVML != nil {
+		input.NVML = *opened.NVML
+	}
+	input.State, err = opened.State()
+	return input, err
+}
+
+func (d *doctorCommand) needsOf(lab *labs.Lab, piped io.Reader) *doctor.Lab {
+	needs := &doctor.Lab{Name: lab.Name(), RequiresGPUDirect: lab.RequiresGPUDirect()}
+	var plan *labs.Plan
+	if d.from.isLive() {
+		plan, needs.Obstacle = lab.Plan(d.cmd.Context())
+	} else {
+		plan, needs.Obstacle = lab.PlanFrom(d.from.path, piped)
+	}
+	for i := 0; plan != nil && i < len(plan.Placement); i++ {
+		placed := plan.Placement[i]
+		needs.Uses = append(needs.Uses, doctor.Use{GPU: placed.GPU, NIC: placed.NIC, Whole: placed.NIC != "" && placed.VF == nil})
+	}
+	return needs
+}

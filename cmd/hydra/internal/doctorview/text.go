@@ -1,0 +1,157 @@
+// Package doctorview writes the doctor's report in each of its formats.
+package doctorview
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"hydra/internal/doctor"
+)
+
+const width = 100
+
+type page struct {
+	strings.Builder
+	all, colour bool
+}
+
+// Text shows what needs attention in full, and the rest in a few lines unless all is set.
+func Text(report *doctor.Report, all, colour bool) string {
+	p := &page{all: all, colour: colour}
+	p.wrapped("", report.Summary)
+	role := "Role: " + string(report.Role)
+	if report.RoleReason != "" {
+		role += ", since " + report.RoleReason + " (see --role)"
+	}
+	p.wrapped("", role+".")
+	p.pairs(report.Pairs)
+	var unknown, passed []doctor.Finding
+	for _, finding := range report.Findings {
+		switch {
+		case all || finding.Status == doctor.Fail || finding.Status == doctor.Warn:
+			p.finding(finding)
+		case finding.Status == doctor.Unknown:
+			unknown = append(unknown, finding)
+		default:
+			passed = append(passed, finding)
+		}
+	}
+	p.WriteString("\n")
+	p.unknowns(unknown)
+	if len(passed) > 0 {
+		p.wrapped(p.label(doctor.Pass), codes(passed))
+	}
+	fmt.Fprintf(p, "%d fail, %d warn, %d unknown, %d pass.", report.Count(doctor.Fail), report.Count(doctor.Warn), report.Count(doctor.Unknown), report.Count(doctor.Pass))
+	if !all {
+		p.WriteString(" --all shows everything.")
+	}
+	if len(report.Repairs()) > 0 {
+		p.WriteString(" --fix can apply some of the fixes.")
+	}
+	return p.String() + "\n"
+}
+
+func (p *page) label(status doctor.Status) string {
+	word := strings.ToUpper(string(status))
+	if !p.colour {
+		return word
+	}
+	return "\x1b[" + map[doctor.Status]string{doctor.Fail: "1;31", doctor.Warn: "1;33", doctor.Unknown: "2", doctor.Pass: "32"}[status] + "m" + word + "\x1b[0m"
+}
+
+// wrapped is for prose only: a command must stay on one line to be pasted.
+func (p *page) wrapped(label, text string) {
+	length := len(label)
+	if p.colour && label != "" {
+		length = len("UNKNOWN")
+	}
+	p.WriteString(label)
+	for _, word := range strings.Fields(text) {
+		switch {
+		case length+1+len(word) > width && label != "":
+			p.WriteString("\n  ")
+			length = 2
+		case length+1+len(word) > width:
+			p.WriteString("\n")
+			length = 0
+		case length > 0:
+			p.WriteString(" ")
+		}
+		p.WriteString(word)
+		length += 1 + len(word)
+	}
+	p.WriteString("\n")
+}
+
+func (p *page) pairs(pairs []doctor.Pair) {
+	if len(pairs) == 0 {
+		return
+	}
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "GPU\tNIC\tPATH\tVERDICT\t")
+	last := ""
+	for _, pair := range pairs {
+		if !pair.Best && !p.all {
+			continue
+		}
+		reason := pair.Reason
+		if reason == last && reason != "" {
+			reason = "the same"
+		}
+		last = pair.Reason
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", pair.GPU, pair.NIC, cmp.Or(string(pair.Path), "?"), pair.Verdict, reason)
+	}
+	table.Flush()
+	p.WriteString("\n")
+	for line := range strings.Lines(text.String()) {
+		p.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+}
+
+func (p *page) finding(f doctor.Finding) {
+	summary := f.Code + ": " + f.Summary
+	if f.Reboot {
+		summary += " (the fix needs a reboot)"
+	}
+	p.WriteString("\n")
+	p.wrapped(p.label(f.Status), summary)
+	if f.Subject != "host" && !strings.Contains(f.Evidence, strings.Split(f.Subject, ", ")[0]) {
+		p.wrapped("  on:", strings.Join(p.first(6, strings.Split(f.Subject, ", ")), ", "))
+	}
+	for _, line := range p.first(3, strings.FieldsFunc(f.Evidence, func(r rune) bool { return r == '\n' })) {
+		p.WriteString("  " + line + "\n")
+	}
+	if f.Fix != "" {
+		p.WriteString("  fix:\n    " + strings.ReplaceAll(f.Fix, "\n", "\n    ") + "\n")
+	}
+}
+
+func (p *page) first(count int, items []string) []string {
+	if p.all || len(items) <= count+1 {
+		return items
+	}
+	return append(items[:count], fmt.Sprintf("and %d more", len(items)-count))
+}
+
+// unknowns gives each reason once.
+func (p *page) unknowns(findings []doctor.Finding) {
+	reason := func(f doctor.Finding) string { return strings.Split(f.Evidence, "\n")[0] }
+	for len(findings) > 0 {
+		first := reason(findings[0])
+		alike := slices.DeleteFunc(slices.Clone(findings), func(f doctor.Finding) bool { return reason(f) != first })
+		p.wrapped(p.label(doctor.Unknown), codes(alike)+": "+first)
+		findings = slices.DeleteFunc(findings, func(f doctor.Finding) bool { return reason(f) == first })
+	}
+}
+
+func codes(findings []doctor.Finding) string {
+	var list []string
+	for _, finding := range findings {
+		list = append(list, finding.Code)
+	}
+	return strings.Join(slices.Compact(list), ", ")
+}

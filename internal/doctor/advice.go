@@ -1,0 +1,48 @@
+package doctor
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/docker/go-units"
+)
+
+var rhelFamily = regexp.MustCompile(`(?m)^ID(_LIKE)?=.*(rhel|fedora|centos)`)
+
+func (e *exam) isRHEL() bool { return rhelFamily.MatchString(e.text("etc/os-release")) }
+
+func (e *exam) install(debian, rhel string) string {
+	if e.isRHEL() {
+		return "sudo dnf install " + rhel
+	}
+	return "sudo apt install " + debian
+}
+
+func (e *exam) kernelArguments(arguments string) string {
+	if e.isRHEL() {
+		return fmt.Sprintf("sudo grubby --update-kernel=ALL --args='%s'", arguments)
+	}
+	return fmt.Sprintf(`echo 'GRUB_CMDLINE_LINUX="$GRUB_CMDLINE_LINUX %s"' | sudo tee -a /etc/default/grub && sudo update-grub`, arguments)
+}
+
+func size(bytes uint64) string { return units.BytesSize(float64(bytes)) }
+
+// some lists the first few of many.
+func some(names []string) string {
+	const shown = 4
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// comment keeps advice in words from running when it is pasted.
+func comment(text string) string { return "# " + strings.ReplaceAll(text, "\n", "\n# ") }

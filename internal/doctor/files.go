@@ -1,0 +1,114 @@
+package doctor
+
+import (
+	"io/fs"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"hydra/topology"
+)
+
+// files reads the machine's small files. A snapshot must hold each of them.
+type files struct{ root fs.FS }
+
+func (f files) bytes(name string) []byte {
+	if f.root == nil {
+		return nil
+	}
+	data, _ := fs.ReadFile(f.root, name)
+	return data
+}
+
+func (f files) text(name string) string { return strings.TrimSpace(string(f.bytes(name))) }
+
+func (f files) number(name string) (uint64, bool) {
+	number, err := strconv.ParseUint(f.text(name), 0, 64)
+	return number, err == nil
+}
+
+func (f files) exists(name string) bool {
+	if f.root == nil {
+		return false
+	}
+	_, err := fs.Stat(f.root, name)
+	return err == nil
+}
+
+func (f files) list(dir string) (names []string) {
+	if f.root == nil {
+		return nil
+	}
+	entries, _ := fs.ReadDir(f.root, dir)
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
+func pciFile(device *topology.Device, name string) string {
+	return "sys/bus/pci/devices/" + device.Address + "/" + name
+}
+
+func (f files) showsModules() bool { return f.exists("sys/module") || f.exists("proc/modules") }
+
+func (f files) loaded(module string) bool {
+	return f.exists("sys/module/"+module) || strings.Contains("\n"+f.text("proc/modules"), "\n"+module+" ")
+}
+
+// netFile reads an attribute of a function's first interface.
+func (f files) netFile(device *topology.Device, name string) string {
+	if len(device.Netdevs) == 0 {
+		return ""
+	}
+	if text := f.text("sys/class/net/" + device.Netdevs[0] + "/" + name); text != "" {
+		return text
+	}
+	return f.text(pciFile(device, "net/"+device.Netdevs[0]+"/"+name))
+}
+
+func (f files) portFile(device *topology.RDMADevice, port topology.RDMAPort, name string) string {
+	return f.text("sys/class/infiniband/" + device.Name + "/ports/" + strconv.Itoa(port.Number) + "/" + name)
+}
+
+// region is a line of a function's resource file.
+type region struct{ start, end, flags uint64 }
+
+func (r region) isUnassigned() bool {
+	const memory, unset = 0x200, 0x20000000
+	return r.flags&memory != 0 && (r.start == 0 || r.flags&unset != 0)
+}
+
+func (f files) regions(device *topology.Device) (regions []region) {
+	for line := range strings.Lines(f.text(pciFile(device, "resource"))) {
+		var values [3]uint64
+		for i, field := range strings.Fields(line) {
+			values[min(i, 2)], _ = strconv.ParseUint(field, 0, 64)
+		}
+		regions = append(regions, region{values[0], values[1], values[2]})
+	}
+	return regions
+}
+
+// logged returns the kernel's latest line about a trouble and, if given, a device.
+func (e *exam) logged(trouble *regexp.Regexp, address string) string {
+	for _, line := range e.Software.KernelLog {
+		if trouble.MatchString(line) && strings.Contains(line, address) {
+			return "the kernel's log: " + line
+		}
+	}
+	return ""
+}
+
+var digits = regexp.MustCompile(`\d+`)
+
+// older compares versions by their numbers. What has none is not older.
+func older(version string, than ...int) bool {
+	var numbers []int
+	for _, text := range digits.FindAllString(version, len(than)) {
+		number, _ := strconv.Atoi(text)
+		numbers = append(numbers, number)
+	}
+	return len(numbers) > 0 && slices.Compare(numbers, than[:len(numbers)]) < 0
+}

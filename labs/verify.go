@@ -6,33 +6,15 @@ import (
 	"slices"
 
 	"hydra/gpudirect"
+	"hydra/internal/guest"
 	"hydra/internal/problem"
+	"hydra/internal/rails"
+	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 )
 
-// Verification is what was measured in a lab.
-type Verification struct {
-	Schema  int           `json:"schema"`
-	Lab     string        `json:"lab"`
-	Results []Measurement `json:"results"`
-}
-
-// Measurement is RDMA from one guest's NIC to another's.
-type Measurement struct {
-	From string `json:"from"`
-	// To is empty for a NIC that has no peer.
-	To      string `json:"to"`
-	Network string `json:"network"`
-	// Rail counts a VM's NICs on the network, from 0.
-	Rail      int       `json:"rail"`
-	Transport Transport `json:"transport"`
-	gpudirect.Result
-}
-
-// Failed says whether any measurement failed. One that was not made has not.
-func (v *Verification) Failed() bool {
-	return slices.ContainsFunc(v.Results, func(m Measurement) bool { return m.Verdict == gpudirect.Failed })
-}
+// guestHydra is where the seed puts it.
+const guestHydra = "/usr/local/bin/hydra"
 
 // end is one guest's NIC.
 type end struct {
@@ -40,12 +22,21 @@ type end struct {
 	nic   record.NIC
 }
 
-// Verify measures RDMA between the guests of a running lab, one pair at a time.
-// Of the options it uses Progress.
-func Verify(ctx context.Context, name string, options Options) (*Verification, error) {
+// Verify measures RDMA between the guests of a running lab. It is held to the
+// thresholds and requirements that it was brought up with.
+func Verify(ctx context.Context, name string, options gpudirect.Options) (*gpudirect.Report, error) {
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
+	return verify(ctx, name, nil, options)
+}
+
+// Verify is the function Verify, held to what the file says now.
+func (l *Lab) Verify(ctx context.Context, options gpudirect.Options) (*gpudirect.Report, error) {
+	return verify(ctx, l.Name(), l.file, options)
+}
+
+func verify(ctx context.Context, name string, file *labfile.Lab, options gpudirect.Options) (*gpudirect.Report, error) {
 	found, err := inspect(ctx, name, "run tests in the guests")
 	if err != nil {
 		return nil, err
@@ -54,28 +45,47 @@ func Verify(ctx context.Context, name string, options Options) (*Verification, e
 	if len(found.guests) == 0 {
 		return nil, problem.New("the lab "+name+" is not up", "bring it up with `hydra up`")
 	}
-	verification := &Verification{Schema: schema, Lab: name}
-	for _, pair := range pairUp(found.guests) {
-		from, to := pair[0], pair[1]
-		measurement := Measurement{From: from.guest.Name, Network: from.nic.Network, Rail: from.nic.Rail, Transport: Transport(from.nic.Transport)}
-		if to == nil {
-			measurement.Result = from.alone()
-		} else {
-			measurement.To = to.guest.Name
-			options.report(Event{Message: fmt.Sprintf("measuring %s to %s on %s", from.guest.Name, to.guest.Name, from.nic.Network)})
-			measurement.Result = measure(ctx, from, to)
-		}
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		verification.Results = append(verification.Results, measurement)
+	if options.Thresholds = found.guests[0].Thresholds; file != nil {
+		options.Thresholds = file.Thresholds
 	}
-	return verification, nil
+	pairs := pairUp(found.guests)
+	var links []gpudirect.Link
+	for _, pair := range pairs {
+		links = append(links, found.link(pair[0], pair[1]))
+	}
+	report, err := gpudirect.Measure(ctx, links, options)
+	if err != nil {
+		return nil, err
+	}
+	report.Lab, report.Unmet = name, unproven(found.guests, file, pairs, report.Results)
+	return report, nil
 }
 
-// pairUp tests every NIC without testing every pair: each writes to the next
-// VM's NIC on its network and VLAN, of the same rail if there is one. A NIC with
-// no such peer is paired with nil.
+// unproven names each GPU of a VM that requires GPUDirect, and was not seen to have it.
+func unproven(guests []inspected, file *labfile.Lab, pairs [][2]*end, results []gpudirect.Result) (unmet []string) {
+	proven := map[string]bool{}
+	for i, pair := range pairs {
+		if results[i].IsGPUDirect() {
+			proven[pair[0].nic.GPU], proven[pair[1].nic.GPU] = true, true
+		}
+	}
+	for _, g := range guests {
+		required := g.RequiresGPUDirect
+		if file != nil {
+			required = slices.ContainsFunc(file.VMs, func(spec *labfile.VM) bool { return spec.Name == g.Name && spec.Require.GPUDirect })
+		}
+		for _, gpu := range g.GPUs {
+			if required && !proven[gpu] {
+				unmet = append(unmet, fmt.Sprintf("%s requires GPUDirect, and it was not proven on the GPU %s", g.Name, gpu))
+			}
+		}
+	}
+	return unmet
+}
+
+// pairUp tests every NIC without testing every pair: each writes to the next VM's
+// NIC on its network and VLAN, of the same rail if there is one. A GPU's NIC takes
+// a peer with a GPU, if need be itself. A NIC with no peer is paired with nil.
 func pairUp(guests []inspected) [][2]*end {
 	var ends []*end
 	for _, g := range guests {
@@ -87,7 +97,7 @@ func pairUp(guests []inspected) [][2]*end {
 	tested := map[*end]bool{}
 	for i, from := range ends {
 		reachable := func(to *end) bool {
-			return to.guest.Name != from.guest.Name && to.nic.Network == from.nic.Network && to.nic.VLAN == from.nic.VLAN
+			return to.guest.Name != from.guest.Name && to.nic.Network == from.nic.Network && to.nic.VLAN == from.nic.VLAN && (to.hasGPU() || !from.hasGPU())
 		}
 		var to *end
 		if at := slices.IndexFunc(ends[i:], func(to *end) bool { return reachable(to) && to.nic.Rail == from.nic.Rail }); at >= 0 {
@@ -96,38 +106,46 @@ func pairUp(guests []inspected) [][2]*end {
 			continue
 		} else if at := slices.IndexFunc(ends, reachable); at >= 0 {
 			to = ends[at]
+		} else if from.hasGPU() {
+			to = from
 		}
-		tested[to] = true
+		tested[to] = tested[to] || to == nil || to.hasGPU() == from.hasGPU()
 		pairs = append(pairs, [2]*end{from, to})
 	}
 	return pairs
 }
 
+func (e *end) hasGPU() bool { return e.nic.GPU != "" && e.nic.Transport == record.Hardware }
+
 const repairFix = "see `hydra status`, and run `hydra up` to repair the lab"
 
-func (e *end) alone() gpudirect.Result {
-	if _, trouble := e.guest.port(e.nic); trouble != "" {
-		return gpudirect.Unmeasured(gpudirect.Failed, e.guest.Name+": "+trouble, repairFix)
+func (i *inspection) link(from, to *end) gpudirect.Link {
+	link := gpudirect.Link{Label: gpudirect.Label{From: from.guest.Name, Network: from.nic.Network, Rail: from.nic.Rail, Transport: from.nic.Transport}}
+	if to == nil {
+		to, link.Settled = from, gpudirect.Unmeasured(gpudirect.NotMeasured, "no other VM is on this network and VLAN", "add one to have something to measure against")
+	} else {
+		link.To = to.guest.Name
 	}
-	return gpudirect.Unmeasured(gpudirect.NotMeasured, "no other VM is on this network and VLAN", "add one to have something to measure against")
-}
-
-func measure(ctx context.Context, from, to *end) gpudirect.Result {
-	var endpoints []gpudirect.Endpoint
-	for _, side := range []*end{to, from} {
+	for n, side := range []*end{from, to} {
 		port, trouble := side.guest.port(side.nic)
 		if trouble != "" {
-			return gpudirect.Unmeasured(gpudirect.Failed, side.guest.Name+": "+trouble, repairFix)
+			link.Settled = gpudirect.Unmeasured(gpudirect.Failed, side.guest.Name+": "+trouble, repairFix)
 		}
-		endpoints = append(endpoints, gpudirect.Endpoint{
+		endpoint := gpudirect.Endpoint{
 			Name: side.guest.Name, Address: side.nic.Address.Addr(), Device: port.Device, GIDIndex: port.GIDIndex,
+			GPU: side.nic.GuestGPU, Port: side.nic.PF, Hydra: guestHydra,
 			// What the guest has counts, not only what was planned for it.
 			Hardware: side.nic.Transport == record.Hardware && !port.Software,
 			Run: func(ctx context.Context, command ...string) (string, int, error) {
 				output, err := side.guest.shell.Exec(ctx, command...)
-				return output.Stdout + output.Stderr, output.ExitCode, err
+				return guest.Printable(output.Stdout + output.Stderr), output.ExitCode, err
 			},
-		})
+		}
+		if pf := i.state.Topology.Device(side.nic.PF); pf != nil {
+			endpoint.Card = rails.Card(pf)
+			endpoint.NICGbps, endpoint.GPUGbps = rails.Ceilings(pf, i.state.Topology.Device(side.nic.GPU))
+		}
+		link.Ends[n] = endpoint
 	}
-	return gpudirect.Measure(ctx, endpoints[0], endpoints[1])
+	return link
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"hydra/gpudirect"
 	"hydra/labs/internal/record"
 )
 
@@ -38,6 +39,23 @@ func TestEveryNICIsTestedWithoutTestingEveryPair(t *testing.T) {
 		}
 		if got := strings.Join(pairs, " "); got != want {
 			t.Errorf("want %s, got %s", want, got)
+		}
+	}
+}
+
+func TestAGPUIsProvenOnlyAgainstAGPU(t *testing.T) {
+	nic := func(gpu string) []record.NIC { return []record.NIC{{GPU: gpu, Transport: record.Hardware}} }
+	guests := []inspected{
+		{Machine: &record.Machine{Name: "head", NICs: nic(""), RequiresGPUDirect: true}},
+		{Machine: &record.Machine{Name: "node", NICs: nic("gpu0"), GPUs: []string{"gpu0"}, RequiresGPUDirect: true}},
+	}
+	pairs := pairUp(guests)
+	if len(pairs) != 2 || pairs[1][0].guest.Name != "node" || pairs[1][1] != pairs[1][0] {
+		t.Fatalf("the GPU is not tested against itself: %v", pairs)
+	}
+	for verdict, want := range map[gpudirect.Verdict]int{gpudirect.DMABUF: 0, gpudirect.HostMemory: 1, gpudirect.SoftRoCE: 1, gpudirect.NotMeasured: 1} {
+		if got := unproven(guests, nil, pairs, []gpudirect.Result{{Verdict: gpudirect.HostMemory}, {Verdict: verdict}}); len(got) != want {
+			t.Errorf("%s leaves %q", verdict, got)
 		}
 	}
 }

@@ -28,11 +28,26 @@ func (p placement) ip() string { return strings.Split(p.Address, "/")[0] }
 
 type verification struct {
 	Schema  int
-	Results []struct {
-		Verdict, Engine, Transport, Network string
-		Gbps                                *float64
+	Results []result
+}
+
+type result struct {
+	Verdict, Engine, Transport, Network string
+	Gbps                                *float64
+	Rungs                               []struct {
+		Rung, Status, Operation string
+		Gbps                    *float64
 	}
 }
+
+func (r result) rungs() (text string) {
+	for _, rung := range r.Rungs {
+		text += rung.Rung + ":" + rung.Status + " "
+	}
+	return text
+}
+
+var wholeLadder = "reach:pass mtu:pass rdma-cm:pass " + strings.Repeat("host-bandwidth:pass ", 4) + "host-latency:pass dmabuf:skipped peermem:skipped "
 
 // up brings a lab up, and purges it when the test ends.
 func up(t *testing.T, r *rig.Rig, file string, flags ...string) plan {
@@ -57,7 +72,7 @@ func writeLab(t *testing.T, r *rig.Rig, name, body string) string {
 func measuresSoftRoCE(t *testing.T, r *rig.Rig, lab, transport string) {
 	t.Helper()
 	var measured verification
-	r.JSON(t, "hydra verify -o json "+lab, &measured)
+	r.JSON(t, "hydra verify --quick -o json "+lab, &measured)
 	if measured.Schema != 1 || len(measured.Results) != 1 {
 		t.Fatalf("verify: %+v", measured)
 	}
@@ -118,17 +133,33 @@ func TestLabsVFPair(t *testing.T) {
 			return bytes
 		}
 		start := received()
-		measuresSoftRoCE(t, r, "vf-pair.yaml", "softroce-vf")
+		var measured verification
+		r.JSON(t, "hydra verify -o json vf-pair.yaml", &measured)
+		if got := measured.Results[0]; got.Verdict != "softroce" || got.Engine != "perftest" || got.Transport != "softroce-vf" || got.rungs() != wholeLadder {
+			t.Errorf("got %+v", got)
+		}
 		if moved := received() - start; moved < 1<<20 {
 			t.Errorf("the VF of vm2 received only %d bytes", moved)
 		}
+	})
+
+	t.Run("verify sees an MTU that differs, and does without perftest", func(t *testing.T) {
+		r.Guest(t, "vf-pair-vm2", "ip link set rdma0 mtu 1400")
+		r.Refuses(t, "hydra verify vf-pair", 1, "mtu: the MTU is 1500 on vm1 and 1400 on vm2")
+		r.Guest(t, "vf-pair-vm2", "ip link set rdma0 mtu 1500")
+		for _, domain := range []string{"vf-pair-vm1", "vf-pair-vm2"} {
+			r.Guest(t, domain, "mv /usr/bin/ib_* /root")
+			defer r.Guest(t, domain, "mv /root/ib_* /usr/bin")
+		}
+		r.Refuses(t, "hydra verify --quick --duration 1s vf-pair", 0, "builtin", "has no perftest", "softroce: RDMA in software")
+		r.Refuses(t, "hydra verify --quick --engine perftest vf-pair", 1, "perftest is not installed")
 	})
 
 	t.Run("status and verify see a changed VLAN, and up repairs it", func(t *testing.T) {
 		r.Refuses(t, "hydra status vf-pair", 0, "vf-pair is up", "rxe_rdma0", "SoftRoCE over a VF")
 		r.Run(t, "ip link set "+pf0+" vf 1 vlan 7")
 		r.Refuses(t, "hydra status vf-pair.yaml", 0, "degraded", "VLAN 100")
-		r.Refuses(t, "hydra verify vf-pair", 1, "failed", "cannot be reached", "fix:")
+		r.Refuses(t, "hydra verify vf-pair", 1, "reach: vm2", "cannot be reached", "fix:")
 		if left := r.Guest(t, "vf-pair-vm2", "pidof ib_write_bw"); left.ExitCode == 0 {
 			t.Errorf("perftest was left running: %s", left)
 		}
@@ -156,8 +187,12 @@ func TestLabsVFPair(t *testing.T) {
 		hasPlannedNICs(t, r, "vf-pair", planned, "igbvf")
 	})
 
-	t.Run("verify fails for a stopped guest", func(t *testing.T) {
-		r.Run(t, "virsh destroy vf-pair-vm2")
+	t.Run("verify fails for a guest that is destroyed under it", func(t *testing.T) {
+		r.Refuses(t, `hydra verify --quick vf-pair 2>/tmp/log & until grep -qs 'write on host' /tmp/log; do sleep 0.2; done
+			sleep 3; virsh destroy vf-pair-vm2; wait $!`, 1, "host-bandwidth: ", "vm2")
+		if left := r.Guest(t, "vf-pair-vm1", "sleep 1; pidof ib_write_bw"); left.ExitCode == 0 {
+			t.Errorf("perftest was left running: %s", left)
+		}
 		r.Refuses(t, "hydra verify vf-pair", 1, "vm2: the VM is shut off")
 	})
 }

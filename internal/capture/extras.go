@@ -43,7 +43,7 @@ var extraListings = []string{"sys/class/iommu", "sys/firmware/acpi/tables", "sys
 // stuck unbind holds for good.
 const (
 	extraFunctionFiles = "{ari_enabled,power_state,reset_method,boot_vga,revision,local_cpulist," +
-		"sriov_offset,sriov_stride,sriov_vf_device,sriov_drivers_autoprobe,sriov/*/node,sriov/*/policy}"
+		"sriov_offset,sriov_stride,sriov_vf_device,sriov_drivers_autoprobe,sriov/*/node,sriov/*/port,sriov/*/policy}"
 	extraPortFiles = "infiniband/*/ports/*/counters/{symbol_error,link_downed,link_error_recovery,port_rcv_errors,port_xmit_discards}"
 )
 

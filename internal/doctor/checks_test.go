@@ -44,7 +44,7 @@ var troubles = []trouble{
 		s.Set("sys/kernel/security/lockdown", "none [integrity] confidentiality")
 		s.AddFile("sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c", []byte{6, 0, 0, 0, 1})
 	}},
-	{"fail sriov", "SRIOV_EN=on", Hypervisor, func(s *server) { s.far.Set("sriov_totalvfs", 0) }},
+	{"warn sriov", "SRIOV_EN=on", Hypervisor, func(s *server) { s.far.Set("sriov_totalvfs", 0) }},
 	{"fail vf-mmio", "pci=realloc", Hypervisor, func(s *server) { s.far.Set("resource", strings.Repeat(noRegion, 7)+"0x0 0x7ffffff 0x2014220c") }},
 	{"fail vf-mmio", "not enough MMIO", Hypervisor, func(s *server) {
 		s.Set("var/log/dmesg", "mlx5_core "+s.far.Address+": not enough MMIO resources for SR-IOV")
@@ -82,6 +82,10 @@ var troubles = []trouble{
 		s.withoutPeermem()
 		s.Set("var/log/dmesg", "[ 9.1] nvidia_peermem: disagrees about version of symbol "+software.PeerMemoryAPI)
 	}},
+	{"warn peermem", "dkms build", BareMetal, func(s *server) { s.withoutPeermem(); s.Set(moduleDir+"updates/dkms/nvidia-peermem.ko", "stub") }},
+	{"fail port-state", "has no link", BareMetal, func(s *server) { s.port(s.nic, "mlx5_0", "state", "1: DOWN") }},
+	{"fail iommu-group", "24:00.3 is in", Hypervisor, func(s *server) { s.shareGroup(s.nic, s.nic.VFs[1]) }},
+	{"fail vf-guid", "--guid 02:", Hypervisor, func(s *server) { s.infiniBand(); s.nic.Set("sriov/0/port", "00:00:00:00:00:00:00:00") }},
 	{"warn peermem", "both loaded", BareMetal, func(s *server) { s.Set("sys/module/nv_peer_mem/version", "1.3") }},
 	{"warn nccl-peermem", "2.23.4", BareMetal, func(s *server) { s.remove("memory_peers"); s.Set("usr/lib/x86_64-linux-gnu/libnccl.so.2.21.5", "") }},
 	{"warn bar1", "256MiB", BareMetal, func(s *server) { s.bar1(1<<44, 256<<20) }},

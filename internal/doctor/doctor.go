@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"io/fs"
 	"slices"
+	"strings"
 
 	"hydra/gpudirect"
 	"hydra/internal/host"
@@ -58,6 +59,18 @@ func (r *Report) Count(statuses ...Status) int {
 	return len(slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return !slices.Contains(statuses, f.Status) }))
 }
 
+// Why returns the first trouble among some checks' findings about a GPU or the host.
+func (r *Report) Why(codes []string, gpu string) (cause, fix string) {
+	for _, code := range codes {
+		for _, f := range r.Findings {
+			if f.Code == code && (f.Status == Fail || f.Status == Warn) && (f.Subject == wholeHost || strings.Contains(f.Subject, gpu)) {
+				return f.Summary, f.Fix
+			}
+		}
+	}
+	return "", ""
+}
+
 // exam is one run of the checks.
 type exam struct {
 	Input
@@ -69,6 +82,8 @@ type exam struct {
 
 	check *Check
 	notes []*note
+	// troubles are the notes that fail or warn, once all checks have run.
+	troubles []*note
 }
 
 // Examine runs every check.

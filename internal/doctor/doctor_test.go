@@ -76,7 +76,10 @@ func TestFixingNeverLowersAHypervisorsIsolation(t *testing.T) {
 		s.acs(0x1d)
 		s.role = BareMetal
 		hardware, _ := topology.Read(s)
-		plan, err := PlanRepairs(&host.State{Topology: hardware, Facts: s.Facts}, s.examine(t).Repairs())
+		plan, err := PlanRepairs(&host.State{Topology: hardware, Facts: s.Facts}, []Repair{{Kind: SetACS, Target: s.gpuPort.Address, Clear: redirect}, {Kind: SetACS, Target: s.nicPort.Address, Clear: redirect}})
+		if offered := s.examine(t).Repairs(); len(offered) != want {
+			t.Errorf("built as %s, it offers %+v", built, offered)
+		}
 		if err != nil || len(plan.Steps) != want || (want > 0 && !strings.HasSuffix(plan.Steps[0].Summary, "0x001d to 0x0011")) || (want == 0) != (len(plan.Notes) == 1) {
 			t.Errorf("built as %s: %+v, %v", built, plan, err)
 		}

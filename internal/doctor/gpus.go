@@ -10,6 +10,7 @@ import (
 	"hydra/internal/gpumodel"
 	"hydra/internal/software"
 	"hydra/topology"
+	"hydra/vf"
 )
 
 // driversName is what NVIDIA's driver calls a GPU, or "".
@@ -75,8 +76,16 @@ func checkGPUDriver(e *exam) {
 		switch {
 		case e.isForGuests(gpu):
 		case e.lacksDriver(gpu):
-			e.failIf(len(e.hcas) > 0, gpu.Address, "the GPU lacks NVIDIA's driver").because("its driver is %s", cmp.Or(gpu.Driver, "none")).
-				fix("# install the RDMA stack first, if you want nvidia-peermem; for a GPU that is meant for VMs, use --role hypervisor", e.install("nvidia-open", "nvidia-open")).reboot()
+			fix := "# install the RDMA stack first, if you want nvidia-peermem\n" + e.install("nvidia-open", "nvidia-open")
+			switch {
+			case vf.IsVFIO(gpu.Driver):
+				fix = "# it is set aside for VMs: use --role hypervisor, or take it from vfio-pci"
+			case version != "":
+				fix = "sudo dmesg | grep NVRM # the driver is loaded, and has not taken this GPU"
+			case gpumodel.BeforeTuring(gpu):
+				fix = e.install("cuda-drivers", "cuda-drivers")
+			}
+			e.failIf(len(e.hcas) > 0, gpu.Address, "the GPU lacks NVIDIA's driver").because("its driver is %s", cmp.Or(gpu.Driver, "none")).fix(fix).reboot()
 		case strings.Contains(strings.ToLower(e.NVML.Unknown), "mismatch"):
 			e.fail(wholeHost, "NVIDIA's libraries and its loaded driver are of different versions").because("%s", e.NVML.Unknown).fix("sudo reboot").reboot()
 		case version == "":
@@ -158,6 +167,9 @@ func checkGPUReset(e *exam) {
 	for _, gpu := range e.gpus {
 		config, power := e.bytes(pciFile(gpu, "config")), e.text(pciFile(gpu, "power_state"))
 		keepAwake := []string{"echo 'options vfio-pci disable_idle_d3=1' | sudo tee /etc/modprobe.d/vfio-d3.conf", "# then power the host off and on; boot its guests with UEFI"}
+		if e.Role != Hypervisor {
+			keepAwake = []string{"# power the host off and on; if it recurs, check the GPU's power cables and riser"}
+		}
 		switch log := e.logged(software.StuckGPU, gpu.Address); {
 		case strings.HasPrefix(string(config), "\xff\xff\xff\xff") || power == "error":
 			e.fail(gpu.Address, "the GPU does not answer, as after a failed reset").

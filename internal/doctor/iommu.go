@@ -46,6 +46,8 @@ func checkIOMMU(e *exam) {
 		e.add(Pass, wholeHost, "the IOMMU is off, which suits bare metal; VMs could get no devices").because("there are no IOMMU groups")
 	case len(tables) > 0 && !slices.ContainsFunc(tables, func(name string) bool { return name == "DMAR" || name == "IVRS" || name == "IORT" }):
 		e.fail(wholeHost, summary).because("there are no IOMMU groups, and the firmware offers no DMAR or IVRS table").fix("# turn on VT-d or AMD-Vi in the BIOS").reboot()
+	case strings.Contains(cmdline, "iommu=on"):
+		e.fail(wholeHost, summary).because("there are no IOMMU groups, although the kernel's command line asks for them").fix("# turn on VT-d or AMD-Vi in the BIOS").reboot()
 	case strings.Contains(cmdline, "iommu=off"):
 		e.fail(wholeHost, summary).because("the kernel's command line is: %s", cmdline).fix("# remove iommu=off, intel_iommu=off or amd_iommu=off from it").reboot()
 	default:
@@ -64,8 +66,10 @@ func checkIOMMUMode(e *exam) {
 		case !e.hasRDMA(p.nic):
 		case e.Topology.IOMMU == nil:
 			e.unknown(wholeHost, e.lacks(topology.FactIOMMU))
-		case p.nic.IOMMUGroup == nil:
+		case !*e.Topology.IOMMU:
 			e.pass(wholeHost, "there is no IOMMU")
+		case p.nic.IOMMUGroup == nil:
+			e.unknown(wholeHost, "the source shows no IOMMU group for the NIC")
 		default:
 			e.judgeIOMMUMode(p.nic)
 		}
@@ -108,8 +112,11 @@ func checkGroups(e *exam) {
 func (e *exam) judgeGroup(device *topology.Device, members map[int][]*topology.Device) {
 	given := device
 	byVFs := device.SRIOV != nil && !vf.IsVFIO(device.Driver) && !e.goesWhole(device)
-	if vfs := vfsOf(device); byVFs && len(vfs) > 0 && vfs[0].IOMMUGroup != nil {
-		given = vfs[0]
+	for _, function := range vfsOf(device) {
+		// One that shares its group speaks for them all.
+		if byVFs && function.IOMMUGroup != nil && (given == device || len(members[*function.IOMMUGroup]) > len(members[*given.IOMMUGroup])) {
+			given = function
+		}
 	}
 	group := *given.IOMMUGroup
 	card, _, _ := strings.Cut(device.Address, ".")

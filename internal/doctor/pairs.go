@@ -75,6 +75,11 @@ func (e *exam) rank(p *pair) []int {
 
 func isActive(port topology.RDMAPort) bool { return port.State == "ACTIVE" }
 
+// isRelied says whether a GPU would use this NIC.
+func (e *exam) isRelied(nic *topology.Device) bool {
+	return e.hasRDMA(nic) && slices.ContainsFunc(e.pairs, func(p *pair) bool { return p.best && p.nic == nic })
+}
+
 // candidates are the nearest pairs whose GPU is not ruled out.
 func (e *exam) candidates() []*pair {
 	return only(e.pairs, func(p *pair) bool { return p.nearest && !e.classOf(p.gpu).Lacks() })
@@ -82,6 +87,7 @@ func (e *exam) candidates() []*pair {
 
 func (e *exam) judgePairs() []Pair {
 	pairs := []Pair{}
+	e.troubles = only(e.notes, func(n *note) bool { return n.Status == Fail || n.Status == Warn })
 	for _, p := range e.pairs {
 		verdict, reason := e.predict(p)
 		pairs = append(pairs, Pair{GPU: p.gpu.Address, NIC: p.nic.Address, Path: p.Path, Verdict: verdict, Reason: reason, Best: p.best})
@@ -98,6 +104,8 @@ func (e *exam) predict(p *pair) (Verdict, string) {
 		return Undecided, "the source does not show whether this NIC has RDMA"
 	case !e.hasRDMA(p.nic):
 		return HostStaged, "this NIC has no RDMA of its own"
+	case isEFA(p.nic):
+		return Undecided, "AWS gives NCCL a topology of its own"
 	case e.isFar(p):
 		return HostStaged, "NCCL does not use GPUDirect this far apart"
 	case e.isForGuests(p.gpu):
@@ -119,7 +127,11 @@ func (e *exam) predict(p *pair) (Verdict, string) {
 	case !dmabuf.open:
 		verdict = Peermem
 	}
-	if codes := e.troublesOf(p); len(codes) > 0 {
+	codes, blocked := e.troublesOf(p)
+	if blocked {
+		verdict = Undecided
+	}
+	if len(codes) > 0 {
 		return verdict, "see " + strings.Join(codes, ", ")
 	}
 	return verdict, ""
@@ -146,14 +158,17 @@ func (e *exam) isForGuests(gpu *topology.Device) bool {
 	return e.Role == Hypervisor && (e.Lab != nil || gpu.Driver != "nvidia")
 }
 
-func (e *exam) troublesOf(p *pair) (codes []string) {
-	for _, n := range e.notes {
+// troublesOf also says whether one of them keeps the pair from doing any RDMA.
+func (e *exam) troublesOf(p *pair) (codes []string, blocked bool) {
+	hostWide := []string{"memlock", "nccl-peermem", "iommu-mode", "gpu-driver"}
+	blocking := []string{"gpu-reset", "gpu-bars", "gpu-driver", "rdma-driver", "providers", "pf-up", "port-state"}
+	for _, n := range e.troubles {
 		onPath := slices.ContainsFunc(p.Bridges, func(bridge *topology.Device) bool { return bridge.Address == n.Subject })
-		if (n.Status == Fail || n.Status == Warn) && (n.Subject == p.gpu.Address || n.Subject == p.nic.Address || onPath) {
-			codes = append(codes, n.Code)
+		if n.Subject == p.gpu.Address || n.Subject == p.nic.Address || onPath || (n.Subject == wholeHost && slices.Contains(hostWide, n.Code)) {
+			codes, blocked = append(codes, n.Code), blocked || (n.Status == Fail && slices.Contains(blocking, n.Code))
 		}
 	}
-	return slices.Compact(codes)
+	return slices.Compact(codes), blocked
 }
 
 func (e *exam) summary(report *Report) string {
@@ -184,6 +199,8 @@ func (e *exam) summary(report *Report) string {
 		return fmt.Sprintf("The drivers allow GPUDirect on %d of %s, but see the failures below.", direct, count(len(best), "pair"))
 	case direct > 0:
 		return fmt.Sprintf("GPUDirect should work on %d of %s. That is a prediction, not a measurement.", direct, count(len(best), "pair"))
+	case counts[Undecided] > 0 && report.Count(Fail) > 0:
+		return "Whether GPUDirect works cannot be told until the failures below are mended."
 	case suited > 0:
 		return fmt.Sprintf("The hardware suits GPUDirect on %d of %s; whether the drivers do cannot be told from here.", suited, count(len(best), "pair"))
 	case counts[Undecided] > 0 || len(best) == 0:

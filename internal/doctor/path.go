@@ -20,6 +20,8 @@ func checkDistance(e *exam) {
 		evidence := fmt.Sprintf("%s to %s is %s", p.gpu.Address, p.nic.Address, cmp.Or(p.Path, "unknown"))
 		switch far := e.isFar(p); {
 		case !e.hasRDMA(p.nic):
+		case isEFA(p.nic):
+			e.unknown(p.gpu.Address, "AWS gives NCCL a topology of its own, through NCCL_TOPO_FILE")
 		case far && e.Role == Guest:
 			e.warn(p.gpu.Address, "this guest shows no PCIe switch between the GPU and a NIC, so NCCL stages through host memory").because("%s", evidence).
 				fix("# if the host has one, make the VM with `hydra up`, which mirrors it; or override NCCL:", "export NCCL_NET_GDR_LEVEL=SYS")
@@ -37,8 +39,11 @@ func checkDistance(e *exam) {
 // checkACS looks only at the switches between a pair. Other ports carry none of
 // its traffic, and without a switch it goes through the root complex anyway.
 func checkACS(e *exam) {
-	seen := map[*topology.Device]bool{}
-	for _, p := range e.candidates() {
+	seen, pairs := map[*topology.Device]bool{}, e.candidates()
+	if e.Role == Hypervisor { // isolation matters whatever the GPU
+		pairs = only(e.pairs, func(p *pair) bool { return p.nearest })
+	}
+	for _, p := range pairs {
 		switch {
 		case e.Role == Guest:
 			e.unknown(p.gpu.Address, "a guest cannot see the host's ACS").fix("# on the host:", "sudo hydra doctor --role hypervisor")
@@ -57,13 +62,13 @@ func checkACS(e *exam) {
 		for _, port := range ports {
 			if !seen[port] {
 				seen[port] = true
-				e.judgeACS(port)
+				e.judgeACS(port, !e.classOf(p.gpu).Lacks())
 			}
 		}
 	}
 }
 
-func (e *exam) judgeACS(port *topology.Device) {
+func (e *exam) judgeACS(port *topology.Device, forGPUDirect bool) {
 	if port.ACS == nil && !port.CapabilitiesKnown {
 		e.unknown(port.Address, cmp.Or(e.lacks(topology.FactCapabilities), "reading ACS takes root"))
 		return
@@ -77,12 +82,19 @@ func (e *exam) judgeACS(port *topology.Device) {
 			fixEach(fmt.Sprintf("sudo setpci -s $d ECAP_ACS+6.w=%04x:%04x", set, set|unset)).fix("# that lasts until a reboot; `sudo hydra doctor --fix --persist` keeps it")
 	}
 	switch direct := supported & topology.ACSDirectTranslated; {
+	case e.Role == BareMetal && have&redirect != 0 && e.passesThrough() != "":
+		e.fail(port.Address, "ACS sends the traffic between GPU and NIC up through the root complex").because("%s has ACS control 0x%04x", port.Address, have).
+			fix(comment("ACS redirect stays on, since it isolates guests, and " + e.passesThrough() + "; use --role hypervisor"))
 	case e.Role == BareMetal && have&redirect != 0:
 		change(e.fail(port.Address, "ACS sends the traffic between GPU and NIC up through the root complex"), 0, redirect)
 	case e.Role == BareMetal:
 		e.pass(port.Address, "redirect is off")
+	case e.Topology.IOMMU != nil && !*e.Topology.IOMMU:
+		// The kernel turns ACS on with the IOMMU.
 	case have&isolation != supported&isolation:
 		change(e.fail(port.Address, "ACS is off on the path, so guests are not isolated and their transfers can go astray"), isolation|topology.ACSDirectTranslated, 0)
+	case !forGPUDirect:
+		e.pass(port.Address, "ACS control is 0x%04x", have)
 	case have&topology.ACSTranslationBlocking != 0:
 		e.warn(port.Address, "ACS blocks translated requests, so guests' traffic detours through the root complex").because("%s has ACS control 0x%04x", port.Address, have).
 			fix("# the kernel sets that for pci=noats, and on ports that it does not trust; hydra will not clear it").reboot()
@@ -154,6 +166,8 @@ func (e *exam) judgeLink(device *topology.Device) {
 			fix("# reseat the card and its riser, and check the slot's bifurcation in the BIOS").reboot()
 	case *now.Width < *most.Width && device.Kind != topology.KindBridge:
 		e.warn(device.Address, "a card is in a slot with fewer lanes than it has").because("%s", evidence).fix("# move it to a wider slot").reboot()
+	case device.Kind == topology.KindGPU && 2**slot.Speed < *most.Speed:
+		e.warn(device.Address, "a GPU is in a slot that is two or more generations slower").because("%s; its port can do %g GT/s", evidence, *slot.Speed).fix("# move it to a faster slot").reboot()
 	case isNIC && *now.Speed < *most.Speed && (*now.Speed < *slot.Speed || now.Gbps < portRate(device)):
 		e.warn(device.Address, "a NIC's PCIe link is slower than the NIC").because("%s", evidence).fix("# check the slot's generation in the BIOS, or move the card").reboot()
 	default:

@@ -10,6 +10,7 @@ import (
 
 	"al.essio.dev/pkg/shellescape"
 
+	"hydra/internal/identity"
 	"hydra/topology"
 	"hydra/vf"
 )
@@ -89,13 +90,15 @@ func checkPortStates(e *exam) {
 			e.judgeVFPorts(port)
 		case !port.isInfiniBand() && port.nic != nil && *cmp.Or(e.isDown(port.nic), new(false)):
 			// Its interface being down is the cause.
+		case port.device.NodeGUID != "" && identity.IsZero(&port.device.NodeGUID):
+			// So is a zero GUID.
 		case port.isInfiniBand() && e.Role == Guest:
 			e.fail(port.subject(), "an InfiniBand VF is not active").because("%s", evidence).fix(virtualizationFix, "# on the host: sudo hydra vf set PF INDEX --link-state auto")
 		case port.isInfiniBand() && port.State != "DOWN":
 			e.fail(port.subject(), "an InfiniBand link is up, and no subnet manager has activated it").because("%s", evidence).
 				fix("# start one on the switch, or here:", e.install("opensm", "opensm")+" && sudo systemctl enable --now opensm")
 		default:
-			e.failIf(needed, port.subject(), "an RDMA port has no link").because("%s", evidence).fix("# check its cable and the switch's port, and that both ends speak " + port.LinkLayer)
+			e.failIf(needed || (port.nic != nil && e.isRelied(port.nic)), port.subject(), "an RDMA port has no link").because("%s", evidence).fix("# check its cable and the switch's port, and that both ends speak " + port.LinkLayer)
 		}
 	}
 }

@@ -53,14 +53,18 @@ func (e *exam) passesThrough() string {
 
 var (
 	hypervisorFlag = regexp.MustCompile(`(?m)^flags\s*:.* hypervisor\b`)
-	virtualMachine = regexp.MustCompile(`QEMU|KVM|VMware|Virtual Machine|OpenStack|Bochs`)
+	virtualMachine = regexp.MustCompile(`QEMU|KVM|VMware|Virtual Machine|OpenStack|Bochs|Google Compute`)
 )
 
 func (e *exam) isVirtual() bool {
 	const vendorQEMU, vendorVMware = 0x1b36, 0x15ad
 	return hypervisorFlag.MatchString(e.text("proc/cpuinfo")) || e.text("sys/hypervisor/type") != "" ||
+		(e.text("sys/class/dmi/id/sys_vendor") == "Amazon EC2" && !strings.Contains(e.text("sys/class/dmi/id/product_name"), "metal")) ||
 		virtualMachine.MatchString(e.text("sys/class/dmi/id/sys_vendor")+e.text("sys/class/dmi/id/product_name")) ||
 		slices.ContainsFunc(e.Topology.Devices, func(d *topology.Device) bool {
 			return d.Kind == topology.KindBridge && (d.VendorID == vendorQEMU || d.VendorID == vendorVMware)
 		})
 }
+
+// IsVirtual says whether a machine is itself a guest, whatever its role.
+func IsVirtual(input Input) bool { return newExam(input).isVirtual() }

@@ -40,8 +40,18 @@ func (e *exam) nvidiaDriver() (version, kind string) {
 }
 
 func (e *exam) lacksDriver(gpu *topology.Device) bool {
-	return gpu.Driver != "nvidia" && e.lacks(topology.FactDrivers) == "" && (gpu.Driver != "" || !e.exists("proc/driver/nvidia/version"))
+	if gpu.Driver == "nvidia" || e.lacks(topology.FactDrivers) != "" {
+		return false
+	}
+	// A copied folder may have the driver's files, and no links to it.
+	othersHaveIt := slices.ContainsFunc(e.Topology.GPUs(), func(other *topology.Device) bool { return other.Driver == "nvidia" })
+	listed := e.list("proc/driver/nvidia/gpus")
+	return gpu.Driver != "" || othersHaveIt || !e.exists("proc/driver/nvidia/version") || (len(listed) > 0 && !slices.Contains(listed, gpu.Address))
 }
+
+func isEFA(nic *topology.Device) bool { return nic.VendorID == vendorAmazon }
+
+const vendorAmazon = 0x1d0f
 
 func (e *exam) dmabufFor(gpu, nic *topology.Device) route {
 	version, kind := e.nvidiaDriver()
@@ -56,6 +66,8 @@ func (e *exam) dmabufFor(gpu, nic *topology.Device) route {
 	switch {
 	case e.lacksDriver(gpu):
 		return route{cause: "the GPU lacks NVIDIA's driver"}
+	case isEFA(nic):
+		return route{unknown: "EFA has a way of its own to GPU memory, which hydra does not know"}
 	case gpumodel.BeforeTuring(gpu):
 		return route{cause: "DMA-BUF needs a Turing or newer GPU", evidence: "the model is " + e.modelOf(gpu), fix: usePeermem}
 	case strings.HasPrefix(nic.Driver, "mlx4"):
@@ -72,21 +84,24 @@ func (e *exam) dmabufFor(gpu, nic *topology.Device) route {
 		return route{cause: "DMA-BUF needs NVIDIA's open kernel modules, 515 or later", evidence: "the driver is " + kind + " " + version, fix: e.install("nvidia-open", "nvidia-open"), reboot: true}
 	case older(rdmaCore, 34):
 		return route{cause: "DMA-BUF needs rdma-core 34", evidence: "rdma-core is " + rdmaCore, fix: "# upgrade the distribution, or install DOCA-OFED"}
+	case e.Software.Libraries != nil && rdmaCore == "" && e.Software.Providers != nil && len(e.Software.Providers) == 0:
+		return route{unknown: "libibverbs is not installed"}
 	case kind == "":
 		return route{unknown: e.absent("proc/driver/nvidia/version")}
 	case release == "":
 		return route{unknown: e.absent("proc/sys/kernel/osrelease")}
-	case nic.Driver != "" && !slices.Contains([]string{"mlx5_core", "efa", "ice", "i40e", "idpf", "bnxt_en", "mana"}, nic.Driver):
+	case nic.Driver != "" && !slices.Contains([]string{"mlx5_core", "ice", "i40e", "idpf", "bnxt_en", "mana"}, nic.Driver):
 		return route{unknown: "hydra does not know whether " + nic.Driver + " registers DMA-BUF memory"}
 	}
 	return route{open: true, evidence: "open modules " + version + ", Linux " + release + ", rdma-core " + cmp.Or(rdmaCore, "of unknown version")}
 }
 
+const rebuild = `m=$(dkms status | grep -om1 '^nvidia[^,:]*'); sudo dkms build --force "$m" && sudo dkms install --force "$m" && sudo modprobe nvidia-peermem`
+
 func (e *exam) peermemFor(gpu *topology.Device) route {
 	api := e.Software.PeerMemory
 	is := func(fact *bool, value bool) bool { return fact != nil && *fact == value }
 	file, installed := e.Software.Modules["nvidia_peermem"]
-	const rebuild = `m=$(dkms status | grep -om1 '^nvidia[^,:]*'); sudo dkms build --force "$m" && sudo dkms install --force "$m" && sudo modprobe nvidia-peermem`
 	switch {
 	case e.lacksDriver(gpu):
 		return route{cause: "the GPU lacks NVIDIA's driver"}
@@ -139,7 +154,8 @@ func (e *exam) judgeRoute(subject string, this, other route, otherName string) {
 	switch {
 	case this.open:
 		e.pass(subject, "%s", this.evidence)
-	case other.open && this.isClosed():
+	// A module that is installed and broken still fails whoever asks for it.
+	case other.open && this.isClosed() && this.fix != rebuild:
 		e.add(Pass, subject, "not needed, since "+otherName+" is there").because("%s: %s", this.cause, this.evidence)
 	case this.isClosed():
 		n := e.failIf(other.isClosed(), subject, this.cause).because("%s", this.evidence).fix(this.fix)
@@ -167,8 +183,11 @@ func checkPeermem(e *exam) {
 		if e.loaded("nvidia_peermem") {
 			summary = "nv_peer_mem and nvidia-peermem are both loaded, and conflict"
 		}
-		e.warn(wholeHost, summary).because("/sys/module has nv_peer_mem").
-			fix("sudo modprobe -r nv_peer_mem && sudo modprobe nvidia-peermem", "# then remove the nv_peer_mem package; nvidia-peermem comes with drivers from R470")
+		fix := "# upgrade NVIDIA's driver to R470 or later, which brings nvidia-peermem; keep nv_peer_mem until then"
+		if usable := e.Software.InModule; e.loaded("nvidia_peermem") || (usable != nil && *usable && !e.Software.Stale) {
+			fix = "sudo rmmod nv_peer_mem && sudo modprobe nvidia-peermem\n# then remove the nv_peer_mem package"
+		}
+		e.warn(wholeHost, summary).because("/sys/module has nv_peer_mem").fix(fix)
 	}
 }
 

@@ -40,7 +40,7 @@ func checkSRIOV(e *exam) {
 		case e.Role == BareMetal:
 			e.add(Pass, nic.Address, "SR-IOV is off, which bare metal does not need").because("it has no sriov_totalvfs, or that is 0")
 		case nic.VendorID == vendorMellanox:
-			e.fail(nic.Address, "SR-IOV is off in the NIC's firmware or the BIOS").because("it has no sriov_totalvfs, or that is 0").
+			e.failIf(len(e.pfs()) == 0 || e.isRelied(nic), nic.Address, "SR-IOV is off in the NIC's firmware or the BIOS").because("it has no sriov_totalvfs, or that is 0").
 				fixEach("sudo hydra vf firmware $d --set SRIOV_EN=on --set NUM_OF_VFS=8").fix("# and turn on SR-IOV in the BIOS").reboot()
 		default:
 			e.warn(nic.Address, "an RDMA NIC offers no VFs, so it can go to a VM only whole").because("it has no sriov_totalvfs, or that is 0").
@@ -143,6 +143,7 @@ func (e *exam) isInfiniBand(nic *topology.Device) bool {
 }
 
 func checkPFsUp(e *exam) {
+	isUp := func(nic *topology.Device) bool { return e.isInfiniBand(nic) || !*cmp.Or(e.isDown(nic), new(true)) }
 	for _, nic := range e.nics {
 		switch down := e.isDown(nic); {
 		// An InfiniBand port does not follow its IPoIB interface.
@@ -153,8 +154,10 @@ func checkPFsUp(e *exam) {
 			e.pass(nic.Address, "%s is up", e.ShortName(nic))
 		case e.isPlaced():
 			e.add(Pass, nic.Address, "`hydra up` will bring the PF up").because("%s is down", e.ShortName(nic))
+		case len(vfsOf(nic)) == 0 && !e.isRelied(nic) && slices.ContainsFunc(e.hcas, isUp):
+			e.add(Pass, nic.Address, "a spare port is down").because("%s is down, and no GPU or VF relies on it", e.ShortName(nic))
 		default:
-			e.failIf(len(vfsOf(nic)) > 0, nic.Address, "a PF is down, so neither it nor its VFs carry traffic").because("%s is down", e.ShortName(nic)).
+			e.failIf(len(vfsOf(nic)) > 0 || e.hasRDMA(nic), nic.Address, "a PF is down, so neither it nor its VFs carry traffic").because("%s is down", e.ShortName(nic)).
 				fix("sudo ip link set dev " + shellescape.Quote(e.ShortName(nic)) + " up").repair(Repair{Kind: BringUp, Target: nic.Address})
 		}
 	}
@@ -169,6 +172,13 @@ func (e *exam) settingsOf(pf *topology.Device) map[int]vf.Settings {
 
 // guidOf prefers what the VF's own driver has, which is what RDMA uses.
 func (e *exam) guidOf(pf *topology.Device, index int) string {
+	// Either of an InfiniBand VF's two GUIDs being zero is as bad.
+	if port := e.text(pciFile(pf, fmt.Sprint("sriov/", index, "/port"))); port != "" && identity.IsZero(&port) {
+		return port
+	}
+	if set := e.settingsOf(pf)[index]; set.PortGUID != nil && identity.IsZero(set.PortGUID) && !identity.IsZero(set.NodeGUID) {
+		return *set.PortGUID
+	}
 	if function := vfsOf(pf)[index]; len(function.RDMA) > 0 {
 		return function.RDMA[0].NodeGUID
 	}

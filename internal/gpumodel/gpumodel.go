@@ -30,9 +30,9 @@ func (c Class) Lacks() bool { return c == GeForce || c == Integrated }
 
 // byID serves a host whose pci.ids is absent, or older than its GPU.
 var byID = map[uint16]Class{
-	0x2203: GeForce, 0x2204: GeForce, 0x2684: GeForce, 0x2b85: GeForce, 0x2e12: Integrated,
+	0x2203: GeForce, 0x2204: GeForce, 0x2684: GeForce, 0x2b85: GeForce, 0x2b87: GeForce, 0x2c02: GeForce, 0x2e12: Integrated,
 	0x1eb8: Capable, 0x20b0: Capable, 0x20b2: Capable, 0x20b5: Capable, 0x2230: Capable, 0x2330: Capable, 0x2331: Capable,
-	0x2335: Capable, 0x2342: Capable, 0x26b9: Capable, 0x2901: Capable, 0x2bb1: Capable,
+	0x2321: Capable, 0x233b: Capable, 0x2335: Capable, 0x2342: Capable, 0x26b9: Capable, 0x2901: Capable, 0x2bb1: Capable,
 }
 
 var (

@@ -12,6 +12,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 	"golang.org/x/crypto/ssh"
 
+	"hydra/internal/remote"
 	"hydra/vm"
 )
 
@@ -79,19 +80,6 @@ func (s *Shell) session(ctx context.Context) (*ssh.Session, error) {
 	return session, nil
 }
 
-// supervisor ends its command when the session closes. A signal sent through
-// sshd could not, since the command is root's. It first says that it runs.
-const supervisor = `exec 3<&0
-printf +
-"$@" </dev/null 3<&- &
-command=$!
-{ read -r _ <&3; kill $command; } >/dev/null 2>&1 &
-watcher=$!
-wait $command
-status=$?
-kill $watcher 2>/dev/null
-exit $status`
-
 func (s *Shell) overSSH(ctx context.Context, command []string) (vm.Output, error) {
 	session, err := s.session(ctx)
 	if err != nil {
@@ -105,7 +93,7 @@ func (s *Shell) overSSH(ctx context.Context, command []string) (vm.Output, error
 	}
 	var stdout, stderr cappedText
 	session.Stdout, session.Stderr = &stdout, &stderr
-	words := append([]string{"sh", "-c", supervisor, "sh"}, command...)
+	words := append([]string{"sh", "-c", remote.Supervisor, "sh"}, command...)
 	if s.login.User != "root" {
 		words = append([]string{"sudo", "-n"}, words...)
 	}
@@ -122,7 +110,7 @@ func (s *Shell) overSSH(ctx context.Context, command []string) (vm.Output, error
 		return vm.Output{}, vm.ErrInterrupted
 	}
 	// A login script may have printed something first.
-	_, printed, started := strings.Cut(stdout.String(), "+")
+	_, printed, started := strings.Cut(stdout.String(), remote.Started)
 	if !started {
 		return vm.Output{}, fmt.Errorf("%w: %s cannot run commands as root: %s", ErrUnreachable, s.login.User, Printable(strings.TrimSpace(stderr.String())))
 	}

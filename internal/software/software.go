@@ -149,7 +149,9 @@ func (r root) libraries() *Libraries {
 	libraries := &Libraries{}
 	for _, rest := range r.libraryNames("", "libibverbs.so.1.") {
 		// The ABI's minor version comes first: libibverbs.so.1.14.50.0 is rdma-core 50.0.
-		_, libraries.RDMACoreVersion, _ = strings.Cut(rest, ".")
+		if _, version, _ := strings.Cut(rest, "."); strings.Contains(version, ".") {
+			libraries.RDMACoreVersion = version
+		}
 	}
 	for _, rest := range r.libraryNames("", "libnccl.so.2.") {
 		libraries.NCCLVersion = "2." + rest

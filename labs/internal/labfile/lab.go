@@ -5,6 +5,7 @@ package labfile
 import (
 	"net/netip"
 
+	"hydra/gpudirect"
 	"hydra/internal/guest"
 	"hydra/internal/policy"
 	"hydra/labs/internal/placement"
@@ -24,6 +25,7 @@ type Lab struct {
 	Networks   []*Network
 	VMs        []*VM
 	Management Management
+	Thresholds gpudirect.Thresholds
 }
 
 // Management is the network through which guests reach the host and beyond.

@@ -34,6 +34,7 @@ func readLab(root cursor) *Lab {
 		"defaults":   keep,
 		"vms":        keep,
 		"management": keep,
+		"verify":     func(c cursor) { c.read(thresholdFields(&r.lab.Thresholds)) },
 	})
 	require := func(key, example string) (cursor, bool) {
 		section, ok := sections[key]

@@ -20,6 +20,7 @@ func TestTheSchemaHasTheParsersKeys(t *testing.T) {
 	for pointer, lab := range map[string]string{
 		"":                    "KEY: 1",
 		"properties/defaults": "defaults: {KEY: 1}",
+		"properties/verify":   "verify: {KEY: 1}",
 		"$defs/network":       "networks: {a: {KEY: 1}}",
 		"$defs/vm":            "vms: {a: {KEY: 1}}",
 		"$defs/nic":           "networks: {a: }\nvms: {a: {nics: {KEY: 1}}}",

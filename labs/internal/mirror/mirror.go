@@ -34,6 +34,8 @@ type Guest struct {
 	Bridges []vm.HostBridge
 	// Merged says that the host bridges of each node had to become one.
 	Merged bool
+	// Addresses has each GPU's address in the guest, by that on the host.
+	Addresses map[string]string
 	// HostNodes has, for each of the guest's NUMA nodes, the host's.
 	HostNodes []int
 	// Topology has the devices at the addresses that the guest will give them,
@@ -66,7 +68,7 @@ type builder struct {
 // Of mirrors the devices, in the order of their addresses on the host.
 func Of(cpu topology.CPU, devices []Device, withCliques bool) (*Guest, error) {
 	devices = slices.SortedStableFunc(slices.Values(devices), func(a, b Device) int { return cmp.Compare(a.Address, b.Address) })
-	b := &builder{Guest: Guest{Topology: &topology.Host{CPU: cpu}}, bus: firstBus - 1}
+	b := &builder{Guest: Guest{Topology: &topology.Host{CPU: cpu}, Addresses: map[string]string{}}, bus: firstBus - 1}
 	if withCliques {
 		b.cliques = cliques(devices)
 	}
@@ -140,6 +142,9 @@ func (b *builder) addPorts(above *branch, place topology.Device) (ports []vm.Por
 		below := place
 		below.Parent = port
 		added := b.add(*child.host, b.bus, 0, below)
+		if child.host.Kind == topology.KindGPU {
+			b.Addresses[child.host.Address] = added.Address
+		}
 		if child.device != nil {
 			ports = append(ports, vm.Port{Functions: child.device.Functions, Clique: b.cliques[child.host]})
 			continue

@@ -42,6 +42,7 @@ func (p *planner) planShapes() error {
 	for i, machine := range p.Machines {
 		spec := p.Lab.VMs[i]
 		machine.User, machine.Setup = spec.User, p.Setups[spec.Name].Digest()
+		machine.RequiresGPUDirect, machine.Thresholds = spec.Require.GPUDirect, p.Lab.Thresholds
 		machine.UserData = spec.UserData != labfile.Text{}
 		machine.Pinned = *cmp.Or(spec.Pinning, new(len(machine.GPUs) > 0))
 		if err := p.chooseFirmware(spec, machine); err != nil {
@@ -51,6 +52,9 @@ func (p *planner) planShapes() error {
 		mirrored, err := mirror.Of(p.Host.Topology.CPU, devices, p.hasLibvirt(libvirtWithCliques))
 		if err != nil {
 			return fmt.Errorf("%s: %w", machine.Name, err)
+		}
+		for n := range machine.NICs {
+			machine.NICs[n].GuestGPU = mirrored.Addresses[machine.NICs[n].GPU]
 		}
 		s := &shape{Guest: mirrored, window: mirror.Window(devices)}
 		if err := p.shareOut(machine, s); err != nil {

@@ -12,7 +12,7 @@ func (m *Machine) Changes(old *Machine) []string {
 		if a.PF != "" {
 			a.VLAN = b.VLAN
 		}
-		a.PFName = b.PFName
+		a.PFName, a.GuestGPU = b.PFName, b.GuestGPU
 		return a == b
 	}
 	var changes []string

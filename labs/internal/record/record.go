@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"strings"
 
+	"hydra/gpudirect"
 	"hydra/internal/guest"
 	"hydra/internal/problem"
 	"hydra/vm"
@@ -39,6 +40,10 @@ type Machine struct {
 	// Bound has the bytes that must come from each of the host's NUMA nodes.
 	Bound map[int]uint64 `json:"bound,omitempty"`
 
+	// RequiresGPUDirect and Thresholds are what verify holds it to.
+	RequiresGPUDirect bool                 `json:"requires_gpudirect,omitempty"`
+	Thresholds        gpudirect.Thresholds `json:"thresholds,omitzero"`
+
 	Management *guest.Management `json:"management,omitempty"`
 	User       string            `json:"user"`
 	UserData   bool              `json:"user_data,omitempty"`
@@ -65,8 +70,9 @@ type NIC struct {
 	Whole  bool   `json:"whole,omitempty"`
 	PFName string `json:"pf_name,omitempty"`
 	Mode   string `json:"ipoib_mode,omitempty"`
-	// GPU is the one that this NIC serves.
-	GPU string `json:"gpu,omitempty"`
+	// GPU is the one that this NIC serves, and GuestGPU its address in the guest.
+	GPU      string `json:"gpu,omitempty"`
+	GuestGPU string `json:"guest_gpu,omitempty"`
 }
 
 // Domain is the VM's name in libvirt.

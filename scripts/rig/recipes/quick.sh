@@ -2,7 +2,7 @@
 # The quick guest: Debian's kernel, guest agent and RDMA tools under a small
 # init (../guestinit) that reads the same seed as cloud-init.
 
-quick_programs=(usr/bin/{dash,ip,rdma,kmod,ping,ibv_devinfo,rping,ib_write_bw,ib_read_bw,ib_write_lat} usr/sbin/qemu-ga)
+quick_programs=(usr/bin/{dash,ip,rdma,kmod,ping,ibv_devinfo,rping,ib_write_bw,ib_read_bw,ib_read_lat} usr/sbin/qemu-ga)
 
 copy_with_libraries() {
 	local tree=$1 file libraries=$base/tools/usr/lib/x86_64-linux-gnu
@@ -22,7 +22,7 @@ build_quick() {
 	ln -s ../run "$tree/var/run"
 	provider=$(cd "$base/tools" && echo usr/lib/x86_64-linux-gnu/libibverbs/librxe-rdmav*.so)
 	copy_with_libraries "$tree" "${quick_programs[@]}" "$provider"
-	cp "$base"/tools/usr/lib/x86_64-linux-gnu/{ld-linux-x86-64.so.2,libgcc_s.so.1} "$tree/usr/lib/x86_64-linux-gnu"
+	cp "$base"/tools/usr/lib/x86_64-linux-gnu/{ld-linux-x86-64.so.2,libgcc_s.so.1,libdl.so.2,libpthread.so.0} "$tree/usr/lib/x86_64-linux-gnu"
 	echo 'driver rxe' >"$tree/etc/libibverbs.d/rxe.driver"
 	echo 'root:x:0:0::/root:/bin/sh' >"$tree/etc/passwd"
 	echo '127.0.0.1 localhost' >"$tree/etc/hosts"

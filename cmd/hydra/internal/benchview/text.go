@@ -1,0 +1,176 @@
+// Package benchview writes what verify and bench measured, in each of their formats.
+package benchview
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/docker/go-units"
+
+	"hydra/cmd/hydra/internal/junit"
+	"hydra/gpudirect"
+	"hydra/internal/problem"
+)
+
+var transports = map[string]string{
+	"hardware": "hardware RDMA", "softroce": "SoftRoCE", "softroce-vf": "SoftRoCE over a VF", "softroce-virtio": "SoftRoCE over virtio",
+}
+
+var meanings = map[gpudirect.Verdict]string{
+	gpudirect.DMABUF:      "GPUDirect works, by DMA-BUF.",
+	gpudirect.Peermem:     "GPUDirect works, by nvidia-peermem.",
+	gpudirect.HostMemory:  "RDMA in the NICs, through host memory. It is not GPUDirect.",
+	gpudirect.SoftRoCE:    "RDMA in software, through host memory. It is not GPUDirect.",
+	gpudirect.Failed:      "The link did not pass.",
+	gpudirect.NotMeasured: "Nothing was measured.",
+}
+
+func title(r gpudirect.Result) string {
+	name := r.From
+	if r.To != "" {
+		name += " to " + r.To
+	}
+	return fmt.Sprintf("%s on %s, rail %d", name, r.Network, r.Rail)
+}
+
+// subtitle says how every figure of a link was made.
+func subtitle(r gpudirect.Result) string {
+	text := cmp.Or(transports[r.Transport], r.Transport)
+	if r.Engine != "" {
+		text += fmt.Sprintf(", %s, messages of %s", r.Engine, units.BytesSize(float64(r.MessageBytes)))
+	}
+	return text
+}
+
+// gbps keeps three digits of a slow link's figure.
+func gbps(value float64) string {
+	if value < 1 {
+		return strconv.FormatFloat(value, 'g', 3, 64) + " Gb/s"
+	}
+	return strconv.FormatFloat(value, 'f', 2, 64) + " Gb/s"
+}
+
+// row is a rung in words.
+type row struct {
+	Name, Test, Status, Figure, Against, Cause, Fix string
+	// Share is of the ceiling or, without one, of the link's best figure; -1 for none.
+	Share float64
+}
+
+func rowsOf(r gpudirect.Result) (rows []row) {
+	best := 0.0
+	for _, rung := range r.Rungs {
+		if rung.Figure != nil && rung.Gbps != nil {
+			best = max(best, *rung.Gbps)
+		}
+	}
+	for _, rung := range r.Rungs {
+		line := row{Name: rung.Name, Status: string(rung.Status), Cause: rung.Cause, Fix: rung.Fix, Share: -1}
+		if rung.Figure != nil {
+			line.addFigure(*rung.Figure, best)
+		}
+		rows = append(rows, line)
+	}
+	return rows
+}
+
+func (r *row) addFigure(f gpudirect.Figure, best float64) {
+	r.Test = f.Operation + map[bool]string{true: ", reverse"}[f.Reverse]
+	if r.Name == gpudirect.RungTogether {
+		r.Test += ", " + f.Route
+	}
+	if f.Microseconds != nil {
+		r.Figure = fmt.Sprintf("%.2f µs", *f.Microseconds)
+	}
+	if f.Gbps == nil {
+		return
+	}
+	r.Figure, r.Share = gbps(*f.Gbps), min(1, *f.Gbps / *cmp.Or(f.CeilingGbps, &best))
+	var against []string
+	for i, reference := range []*float64{f.CeilingGbps, f.HostGbps, f.BaselineGbps} {
+		if reference != nil && *reference > 0 {
+			against = append(against, fmt.Sprintf("%.0f%% of %s", 100**f.Gbps / *reference, []string{"ceiling", "host", "baseline"}[i]))
+		}
+	}
+	r.Against = strings.Join(against, ", ")
+}
+
+func bar(share float64) string {
+	const width = 16
+	if share < 0 {
+		return ""
+	}
+	filled := int(share*width + 0.5)
+	return strings.Repeat("█", filled) + strings.Repeat("░", width-filled)
+}
+
+// Text gives each link a table of its rungs.
+func Text(report *gpudirect.Report) string {
+	var out strings.Builder
+	for i, result := range report.Results {
+		if i > 0 {
+			out.WriteString("\n")
+		}
+		fmt.Fprintf(&out, "%s: %s\n", title(result), subtitle(result))
+		writeRungs(&out, rowsOf(result))
+		for _, note := range result.Notes {
+			fmt.Fprintln(&out, "note:", note)
+		}
+		fmt.Fprintf(&out, "%s: %s\n", result.Verdict, meanings[result.Verdict])
+		if result.Cause != "" {
+			fmt.Fprintln(&out, problem.New(result.Cause, result.Fix))
+		}
+	}
+	for _, unmet := range report.Unmet {
+		fmt.Fprintln(&out, "failed:", unmet)
+	}
+	return out.String()
+}
+
+func writeRungs(out *strings.Builder, rows []row) {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, r := range rows {
+		if r.Status == string(gpudirect.Skipped) {
+			fmt.Fprintf(table, "  %s\t%s\t\t%s\n", r.Name, r.Status, r.Cause)
+		} else {
+			fmt.Fprintf(table, "  %s\t%s\t%s\t%s\t%s\t%s\n", r.Name, r.Status, r.Test, r.Figure, bar(r.Share), r.Against)
+		}
+	}
+	table.Flush()
+	for line := range strings.Lines(text.String()) {
+		out.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+}
+
+// JUnit has a case for each rung.
+func JUnit(report *gpudirect.Report) junit.Suite {
+	suite := junit.Suite{Name: strings.TrimSpace("hydra " + report.Lab)}
+	for _, result := range report.Results {
+		rows := rowsOf(result)
+		if len(rows) == 0 {
+			status := map[bool]gpudirect.Status{true: gpudirect.Fail, false: gpudirect.Skipped}[result.Verdict == gpudirect.Failed]
+			rows = []row{{Name: "link", Status: string(status), Cause: result.Cause, Fix: result.Fix}}
+		}
+		for _, r := range rows {
+			c := junit.Case{Class: title(result), Name: strings.TrimSpace(r.Name + " " + r.Test)}
+			if r.Figure != "" {
+				c.Output = strings.Join([]string{r.Figure, r.Against, subtitle(result)}, "; ")
+			}
+			switch message := (&junit.Message{Summary: r.Cause, Details: r.Fix}); gpudirect.Status(r.Status) {
+			case gpudirect.Fail:
+				c.Failure = message
+			case gpudirect.Skipped:
+				c.Skipped = message
+			}
+			suite.Cases = append(suite.Cases, c)
+		}
+	}
+	for _, unmet := range report.Unmet {
+		suite.Cases = append(suite.Cases, junit.Case{Class: "requirements", Name: unmet, Failure: &junit.Message{Summary: unmet}})
+	}
+	return suite
+}

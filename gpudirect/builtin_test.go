@@ -1,0 +1,139 @@
+package gpudirect
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"hydra/gpudirect/internal/clib"
+	"hydra/gpudirect/internal/memory"
+	"hydra/gpudirect/internal/transfer"
+	"hydra/gpudirect/internal/verbs"
+	"hydra/internal/remote"
+	"hydra/topology"
+)
+
+// throughStandIns measures between two processes, as on a machine without perftest.
+func throughStandIns(ctx context.Context, hardware bool, options Options) Result {
+	end := Endpoint{Name: "end", Device: "mlx5_0", Hardware: hardware, GPU: standInGPU, Hydra: os.Args[0]}
+	end.Run = func(ctx context.Context, command ...string) (string, int, error) {
+		if slices.Contains(command, factsScript) {
+			return "", 0, nil
+		} else if command[1] != "probe" {
+			return remote.Local(ctx, command...)
+		}
+		text, err := json.Marshal(map[string]any{"registrations": Probe(ctx, os.Args[0], []string{standInGPU}, []*topology.RDMADevice{{Name: "mlx5_0"}}, time.Minute)})
+		return string(text), 0, err
+	}
+	options.MessageBytes, options.QueuePairs, options.Thresholds.PercentOfHost = 5000, 3, new(0)
+	report, _ := Measure(ctx, []Link{{Ends: [2]Endpoint{end, end}}}, options)
+	return report.Results[0]
+}
+
+func TestTheBuiltInEngineMovesDataByEachRoute(t *testing.T) {
+	t.Parallel()
+	got := throughStandIns(t.Context(), true, Options{Duration: time.Millisecond})
+	want := "reach:skipped rdma-cm:skipped " + strings.Repeat("host-bandwidth:pass ", 4) + "host-latency:pass " + strings.Repeat("dmabuf:pass ", 4) + strings.Repeat("peermem:pass ", 4)
+	if rungsOf(got) != want || got.Verdict != DMABUF || got.Engine != Builtin || got.Memory != "gpu" || !strings.Contains(got.Notes[0], "has no perftest") {
+		t.Errorf("%s: %+v", rungsOf(got), got)
+	}
+}
+
+func TestSoftwareIsNeverGPUDirectEvenIfItRegistersGPUMemory(t *testing.T) {
+	t.Parallel()
+	if got := throughStandIns(t.Context(), false, Options{Quick: true, Duration: time.Millisecond}); got.Verdict != SoftRoCE || got.Memory != "host" {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestTheBuiltInEngineNamesEachFailure(t *testing.T) {
+	for fault, want := range map[string]string{
+		"FAULT=corrupt": "dmabuf: end: wrong data arrived: 1 of 15000 bytes, the first at offset 7500",
+		"IDLE=1":        "host-bandwidth: end: wrong data arrived",
+		"STATUS=12":     `host-bandwidth: end: the peer did not answer (a transfer ended with "transport retry counter exceeded"`,
+		"ERRNO=host 12": "host-bandwidth: end: too little memory may be locked",
+	} {
+		t.Run(fault, func(t *testing.T) {
+			name, value, _ := strings.Cut(fault, "=")
+			t.Setenv("STANDIN_"+name, value)
+			if got := throughStandIns(t.Context(), true, Options{Quick: true, Duration: time.Millisecond}); got.Verdict != Failed || got.Gbps != nil || !strings.HasPrefix(got.Cause, want) {
+				t.Errorf("got %+v", got)
+			}
+		})
+	}
+}
+
+func TestAnInterruptedTestLeavesNothing(t *testing.T) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	var dirs []string
+	go func() {
+		for connected := []string(nil); len(connected) == 0 && ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+			connected, _ = filepath.Glob("/tmp/hydra-rdma-*/" + transfer.Connected)
+			dirs, _ = filepath.Glob("/tmp/hydra-rdma-*")
+		}
+		interrupt()
+	}()
+	got := throughStandIns(ctx, false, Options{Quick: true, Duration: 10 * time.Minute})
+	left, _ := filepath.Glob("/tmp/hydra-rdma-*")
+	if got.Verdict != Failed || len(dirs) < 2 || len(left) > len(dirs)-2 {
+		t.Errorf("%s left %v of %v", got.Verdict, left, dirs)
+	}
+}
+
+// idleStream posts to a provider that completes everything at once.
+func idleStream(t testing.TB) *verbs.Stream {
+	t.Helper()
+	t.Setenv("STANDIN_IDLE", "1")
+	runtime.LockOSThread()
+	t.Cleanup(runtime.UnlockOSThread)
+	// A library that is loaded already is found by its name.
+	if err := clib.Load(os.Getenv("STANDIN_DIR")+"/libibverbs.so.1", nil, nil); err != nil {
+		t.Fatal(err)
+	}
+	device, err := verbs.Open("mlx5_0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(device.Close)
+	buffer, _ := memory.Allocate(memory.Host, "", 64<<10)
+	region, _ := buffer.Register(device, true)
+	queues, _ := device.NewQueues(1, 128, 0)
+	_ = queues.Connect(queues.Address, usualTimeout)
+	stream, err := queues.NewStream(false, region, region, 64<<10)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return stream
+}
+
+func TestPostingAndPollingAllocateNothing(t *testing.T) {
+	stream, completed := idleStream(t), make([]int, 0, 16)
+	if allocations := testing.AllocsPerRun(1000, func() {
+		_ = stream.Post(0)
+		completed, _ = stream.Poll(completed[:0])
+	}); allocations > 0 || len(completed) != 1 {
+		t.Errorf("%v allocations, and %d completions", allocations, len(completed))
+	}
+}
+
+func BenchmarkPump(b *testing.B) {
+	const neededFor400G = 400e9 / 8 / (64 << 10)
+	stream := idleStream(b)
+	var messages int64
+	b.ReportAllocs()
+	for b.Loop() {
+		count, err := transfer.Pump(b.Context(), stream, time.Now().Add(100*time.Millisecond))
+		if messages += count; err != nil {
+			b.Fatal(err)
+		}
+	}
+	b.ReportMetric(float64(messages)/b.Elapsed().Seconds()/1e6, "Mmsg/s")
+	b.ReportMetric(float64(messages)/b.Elapsed().Seconds()/neededFor400G, "x400G")
+}

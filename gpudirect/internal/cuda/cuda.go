@@ -1,0 +1,126 @@
+// Package cuda is as much of NVIDIA's driver API as lending GPU memory to a NIC
+// takes. Call it from one locked thread.
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"unsafe"
+
+	"hydra/gpudirect/internal/clib"
+)
+
+var lib struct {
+	init, deviceByBusID, attribute, retain, release, setCurrent, synchronize clib.Function
+	alloc, free, export, toDevice, fromDevice                                clib.Function
+}
+
+var load = sync.OnceValue(func() error {
+	return clib.Load("libcuda.so.1", map[string]*clib.Function{
+		"cuInit": &lib.init, "cuDeviceGetByPCIBusId": &lib.deviceByBusID, "cuDeviceGetAttribute": &lib.attribute,
+		"cuDevicePrimaryCtxRetain": &lib.retain, "cuDevicePrimaryCtxRelease_v2": &lib.release, "cuCtxSetCurrent": &lib.setCurrent, "cuCtxSynchronize": &lib.synchronize,
+		"cuMemAlloc_v2": &lib.alloc, "cuMemFree_v2": &lib.free, "cuMemcpyHtoD_v2": &lib.toDevice, "cuMemcpyDtoH_v2": &lib.fromDevice,
+	}, map[string]*clib.Function{"cuMemGetHandleForAddressRange": &lib.export})
+})
+
+// The ways in which a GPU cannot serve.
+var (
+	ErrNoLibrary  = errors.New("libcuda cannot be loaded")
+	ErrIntegrated = errors.New("this GPU's memory is the host's own")
+	ErrNoDMABUF   = errors.New("CUDA offers no DMA-BUF on this GPU")
+)
+
+// Error is a call that failed.
+type Error struct {
+	Call string
+	Code int
+}
+
+func (e *Error) Error() string {
+	name := map[int]string{
+		1: "invalid value", 2: "out of memory", 3: "not initialized", 46: "device unavailable", 100: "no device", 101: "invalid device",
+		801: "not supported", 802: "the system is not ready; is Fabric Manager running?", 803: "driver mismatch", 999: "unknown error",
+	}[e.Code]
+	return fmt.Sprintf("%s: error %d %s", e.Call, e.Code, name)
+}
+
+func check(call string, code int) error {
+	if code != 0 {
+		return &Error{call, code}
+	}
+	return nil
+}
+
+// GPU is a device whose primary context is current.
+type GPU struct{ device uintptr }
+
+// Open takes a PCI address, since CUDA's own numbers are in another order.
+func Open(address string) (*GPU, error) {
+	const attributeIntegrated = 18
+	if err := load(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNoLibrary, err)
+	}
+	if err := check("cuInit", lib.init.Int(0)); err != nil {
+		return nil, err
+	}
+	var device int32
+	busID := append([]byte(address), 0)
+	if err := check("cuDeviceGetByPCIBusId", lib.deviceByBusID.Int(uintptr(unsafe.Pointer(&device)), uintptr(unsafe.Pointer(&busID[0])))); err != nil {
+		return nil, err
+	}
+	gpu := &GPU{uintptr(device)}
+	if gpu.has(attributeIntegrated) {
+		return nil, ErrIntegrated
+	}
+	var context uintptr
+	if err := check("cuDevicePrimaryCtxRetain", lib.retain.Int(uintptr(unsafe.Pointer(&context)), gpu.device)); err != nil {
+		return nil, err
+	}
+	if err := check("cuCtxSetCurrent", lib.setCurrent.Int(context)); err != nil {
+		gpu.Close()
+		return nil, err
+	}
+	return gpu, nil
+}
+
+func (g *GPU) has(attribute uintptr) bool {
+	var value int32
+	return lib.attribute.Int(uintptr(unsafe.Pointer(&value)), attribute, g.device) == 0 && value != 0
+}
+
+// Close releases the context.
+func (g *GPU) Close() { lib.release.Int(g.device) }
+
+// Allocate returns the address of new GPU memory.
+func (g *GPU) Allocate(length int) (address uintptr, err error) {
+	err = check("cuMemAlloc", lib.alloc.Int(uintptr(unsafe.Pointer(&address)), uintptr(length)))
+	return address, err
+}
+
+// Free gives memory back.
+func (g *GPU) Free(address uintptr) { lib.free.Int(address) }
+
+// Export returns a DMA-BUF descriptor for whole pages of memory.
+func (g *GPU) Export(address uintptr, length int) (int, error) {
+	const attributeDMABUF, handleDMABUF = 124, 1
+	if lib.export == 0 || !g.has(attributeDMABUF) {
+		return -1, ErrNoDMABUF
+	}
+	var descriptor int32
+	err := check("cuMemGetHandleForAddressRange", lib.export.Int(uintptr(unsafe.Pointer(&descriptor)), address, uintptr(length), handleDMABUF, 0))
+	return int(descriptor), err
+}
+
+// Write returns once the data is in the GPU, where a NIC can read it.
+func (g *GPU) Write(address uintptr, data []byte) error {
+	if err := check("cuMemcpyHtoD", lib.toDevice.Int(address, uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)))); err != nil {
+		return err
+	}
+	return check("cuCtxSynchronize", lib.synchronize.Int())
+}
+
+// Read fills data from the GPU.
+func (g *GPU) Read(address uintptr, data []byte) error {
+	return check("cuMemcpyDtoH", lib.fromDevice.Int(uintptr(unsafe.Pointer(&data[0])), address, uintptr(len(data))))
+}

@@ -1,0 +1,223 @@
+// Package transfer is one end of the built-in bandwidth test. The two ends meet
+// through files, which whoever started them carries from one to the other.
+package transfer
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"hydra/gpudirect/internal/memory"
+	"hydra/gpudirect/internal/verbs"
+	"hydra/internal/poll"
+)
+
+// The files in an end's folder.
+const (
+	Local     = "local"     // written by the end
+	Peer      = "peer"      // given to it
+	Connected = "connected" // written by the end
+	Done      = "done"      // given to the passive end
+)
+
+// WrongData starts the cause of a failed comparison.
+const WrongData = "wrong data arrived"
+
+// Job is what one end does.
+type Job struct {
+	// Dir is made by the end, and removed when it exits.
+	Dir                string
+	Device, GPU, Route string
+	GIDIndex           int
+	// Active is the end that posts. It reads if Read is set, and otherwise writes.
+	Active, Read                bool
+	MessageBytes, Queues, Depth int
+	Duration, Limit             time.Duration
+	RelaxedOrdering             bool
+	Timeout                     uint8
+	Seed                        uint64
+}
+
+// Outcome is what one end prints.
+type Outcome struct {
+	Messages int64           `json:"messages"`
+	Seconds  float64         `json:"seconds"`
+	Trouble  *memory.Trouble `json:"trouble,omitempty"`
+}
+
+type greeting struct {
+	verbs.Address
+	Region verbs.Region
+}
+
+// Run must be called on a locked thread.
+func (j Job) Run(ctx context.Context) (outcome Outcome) {
+	ctx, cancel := context.WithTimeoutCause(ctx, j.Limit, errors.New("the test did not end in time"))
+	defer cancel()
+	err := j.run(ctx, &outcome)
+	if trouble, ok := errors.AsType[*memory.Trouble](err); ok {
+		outcome.Trouble = trouble
+	} else if ctx.Err() != nil {
+		outcome.Trouble = &memory.Trouble{Cause: context.Cause(ctx).Error(), Fix: "check that the peer still runs"}
+	} else if err != nil {
+		outcome.Trouble = memory.Explain(j.Route, err)
+	}
+	return outcome
+}
+
+func (j Job) run(ctx context.Context, outcome *Outcome) error {
+	if err := os.Mkdir(j.Dir, 0o700); err != nil {
+		return err
+	}
+	defer os.RemoveAll(j.Dir)
+	pattern, receives := j.pattern(), j.Active == j.Read
+	buffer, err := memory.Allocate(j.Route, j.GPU, len(pattern))
+	if err != nil {
+		return err
+	}
+	defer buffer.Close()
+	content := pattern
+	if receives {
+		content = make([]byte, len(pattern))
+	}
+	if err := buffer.Write(content); err != nil {
+		return err
+	}
+	device, err := verbs.Open(j.Device)
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	if err := j.move(ctx, device, buffer, outcome); err != nil || !receives {
+		return err
+	}
+	if err := buffer.Read(content); err != nil {
+		return err
+	}
+	return compare(pattern, content)
+}
+
+func (j Job) pattern() []byte {
+	var seed [32]byte
+	binary.LittleEndian.PutUint64(seed[:], j.Seed)
+	pattern := make([]byte, j.MessageBytes*j.Queues)
+	_, _ = rand.NewChaCha8(seed).Read(pattern) // it never fails
+	return pattern
+}
+
+func compare(want, got []byte) error {
+	if bytes.Equal(want, got) {
+		return nil
+	}
+	first, wrong := -1, 0
+	for i := range want {
+		if want[i] != got[i] {
+			if wrong++; first < 0 {
+				first = i
+			}
+		}
+	}
+	return &memory.Trouble{
+		Cause: fmt.Sprintf(WrongData+": %d of %d bytes, the first at offset %d", wrong, len(want), first),
+		Fix:   "do not use this path; check ACS and the IOMMU with `hydra doctor` on the host, and try --relaxed-ordering=false",
+	}
+}
+
+func (j Job) move(ctx context.Context, device *verbs.Device, buffer *memory.Buffer, outcome *Outcome) error {
+	region, err := buffer.Register(device, j.RelaxedOrdering)
+	if err != nil {
+		return err
+	}
+	queues, err := device.NewQueues(j.Queues, j.Depth, j.GIDIndex)
+	if err != nil {
+		return err
+	}
+	peer, err := j.meet(ctx, greeting{queues.Address, region})
+	if err != nil {
+		return err
+	}
+	if err := queues.Connect(peer.Address, j.Timeout); err != nil {
+		return err
+	}
+	if !j.Active {
+		if err := j.write(Connected, nil); err != nil {
+			return err
+		}
+		_, err := j.await(ctx, Done)
+		return err
+	}
+	stream, err := queues.NewStream(j.Read, region, peer.Region, j.MessageBytes)
+	if err != nil {
+		return err
+	}
+	start := time.Now()
+	outcome.Messages, err = Pump(ctx, stream, start.Add(j.Duration))
+	outcome.Seconds = time.Since(start).Seconds()
+	return err
+}
+
+func (j Job) meet(ctx context.Context, own greeting) (peer greeting, err error) {
+	text, _ := json.Marshal(own) // it holds only numbers
+	if err := j.write(Local, text); err != nil {
+		return peer, err
+	}
+	if text, err = j.await(ctx, Peer); err != nil {
+		return peer, err
+	}
+	return peer, json.Unmarshal(text, &peer)
+}
+
+func (j Job) write(name string, content []byte) error {
+	return renameio.WriteFile(filepath.Join(j.Dir, name), content, 0o600, renameio.WithTempDir(j.Dir))
+}
+
+func (j Job) await(ctx context.Context, name string) (content []byte, err error) {
+	err = poll.Until(ctx, j.Limit, func() (bool, error) {
+		var missing error
+		content, missing = os.ReadFile(filepath.Join(j.Dir, name))
+		return missing == nil, nil
+	})
+	return content, err
+}
+
+// Pump keeps every queue full until a time, and returns how many messages had
+// completed once they were empty again.
+func Pump(ctx context.Context, stream *verbs.Stream, until time.Time) (messages int64, err error) {
+	pending := 0
+	for queue := range stream.Queues.Queues {
+		for range stream.Room() {
+			if err := stream.Post(queue); err != nil {
+				return 0, err
+			}
+			pending++
+		}
+	}
+	for completed := make([]int, 0, 64); pending > 0; {
+		if completed, err = stream.Poll(completed[:0]); err != nil || ctx.Err() != nil {
+			return messages, errors.Join(err, ctx.Err())
+		}
+		if len(completed) == 0 {
+			continue
+		}
+		messages += int64(len(completed) * stream.Chained)
+		if time.Now().After(until) {
+			pending -= len(completed)
+			continue
+		}
+		for _, queue := range completed {
+			if err := stream.Post(queue); err != nil {
+				return messages, err
+			}
+		}
+	}
+	return messages, nil
+}

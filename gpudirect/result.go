@@ -1,0 +1,133 @@
+package gpudirect
+
+import (
+	"slices"
+
+	"hydra/gpudirect/internal/memory"
+)
+
+// Verdict is what a measurement proves.
+type Verdict string
+
+// The verdicts. Only the first two are GPUDirect.
+const (
+	DMABUF  Verdict = memory.DMABUF
+	Peermem Verdict = memory.Peermem
+	// HostMemory is RDMA in the NICs, between the hosts' or guests' own memory.
+	HostMemory Verdict = "host-memory"
+	// SoftRoCE is RDMA in software on at least one side.
+	SoftRoCE    Verdict = "softroce"
+	Failed      Verdict = "failed"
+	NotMeasured Verdict = "not-measured"
+)
+
+// Status is how a rung or a registration went.
+type Status string
+
+// The statuses.
+const (
+	Pass    Status = "pass"
+	Fail    Status = "fail"
+	Skipped Status = "skipped"
+)
+
+// The rungs of the ladder, from the bottom.
+const (
+	RungReach         = "reach"
+	RungMTU           = "mtu"
+	RungRDMACM        = "rdma-cm"
+	RungHostBandwidth = "host-bandwidth"
+	RungHostLatency   = "host-latency"
+	RungDMABUF        = memory.DMABUF
+	RungPeermem       = memory.Peermem
+	RungTogether      = "together"
+)
+
+const reportVersion = 1
+
+// Report is what was measured. Its JSON can be read back as a baseline.
+type Report struct {
+	Schema  int      `json:"schema"`
+	Lab     string   `json:"lab,omitempty"`
+	Results []Result `json:"results"`
+	// Unmet says what was required of the results and is missing.
+	Unmet []string `json:"unmet,omitempty"`
+}
+
+// Failed says whether a measurement failed or a requirement is unmet.
+func (r *Report) Failed() bool {
+	return len(r.Unmet) > 0 || slices.ContainsFunc(r.Results, func(result Result) bool { return result.Verdict == Failed })
+}
+
+// Label names a link in a report.
+type Label struct {
+	From string `json:"from"`
+	// To is empty for a NIC that has no peer.
+	To      string `json:"to"`
+	Network string `json:"network"`
+	// Rail counts a machine's NICs on the network, from 0.
+	Rail int `json:"rail"`
+	// Transport is hardware, or starts with softroce.
+	Transport string `json:"transport"`
+}
+
+// Result is one link, with the figure that its verdict rests on.
+type Result struct {
+	Label
+	Verdict Verdict `json:"verdict"`
+	Figure
+	Rungs []Rung `json:"rungs"`
+	// Sweeps has the write bandwidth by message size, if that was asked for.
+	Sweeps []Figure `json:"sweeps,omitempty"`
+	Notes  []string `json:"notes"`
+	// Cause and Fix say why it failed, or why the verdict is no higher.
+	Cause string `json:"cause,omitempty"`
+	Fix   string `json:"fix,omitempty"`
+}
+
+// IsGPUDirect says whether data moved between GPU memory and the NIC, fast enough.
+func (r *Result) IsGPUDirect() bool { return r.Verdict == DMABUF || r.Verdict == Peermem }
+
+// Figure is one measurement, and how it was made.
+type Figure struct {
+	Engine    string `json:"engine"`
+	Operation string `json:"operation"`
+	// Reverse says that the link's To end was the active one.
+	Reverse bool `json:"reverse"`
+	// Memory is host or gpu, and Route is host, peermem or dmabuf.
+	Memory       string `json:"memory"`
+	Route        string `json:"route"`
+	MessageBytes int    `json:"message_bytes"`
+	// Gbps is nil unless data moved and both ends finished well.
+	Gbps *float64 `json:"gbps"`
+	// Microseconds is a round trip.
+	Microseconds *float64 `json:"usec,omitempty"`
+	// CeilingGbps is the slowest of the ports and PCIe links on the way.
+	CeilingGbps *float64 `json:"ceiling_gbps,omitempty"`
+	// HostGbps is the same test on host memory, and BaselineGbps in a saved report.
+	HostGbps     *float64 `json:"host_gbps,omitempty"`
+	BaselineGbps *float64 `json:"baseline_gbps,omitempty"`
+}
+
+// Rung is one step of the ladder.
+type Rung struct {
+	Name   string `json:"rung"`
+	Status Status `json:"status"`
+	// Transport repeats the link's.
+	Transport string `json:"transport"`
+	// Figure is nil for a rung that measures nothing.
+	*Figure
+	Cause string `json:"cause,omitempty"`
+	Fix   string `json:"fix,omitempty"`
+}
+
+func (r *Result) fail(rung *Rung, cause, fix string) {
+	rung.Status, rung.Cause, rung.Fix = Fail, cause, fix
+	if r.Verdict != Failed {
+		r.Verdict, r.Cause, r.Fix = Failed, rung.Name+": "+cause, fix
+		r.Gbps = nil
+		if rung.Figure != nil {
+			r.Figure = *rung.Figure
+		}
+	}
+}

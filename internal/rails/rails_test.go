@@ -1,0 +1,31 @@
+package rails
+
+import (
+	"testing"
+
+	"hydra/gpudirect"
+	"hydra/internal/fakehost"
+	"hydra/internal/host"
+	"hydra/topology"
+)
+
+func TestEquallyNearGPUsAreSharedOutAmongTheNICs(t *testing.T) {
+	machine := fakehost.New(1)
+	upstream := machine.RootComplex(0, 0, 0).Port().Switch()
+	first, second := upstream.Port().Add(fakehost.A100), upstream.Port().Add(fakehost.A100)
+	card := upstream.Port().Add(fakehost.ConnectX6).WithRDMA("mlx5_0")
+	card.AddFunction(fakehost.ConnectX6).WithRDMA("mlx5_1")
+	hardware, err := topology.Read(machine.Tree)
+	if err != nil {
+		t.Fatal(err)
+	}
+	state := &host.State{Topology: hardware}
+	state.Network = &host.Network{Interfaces: []*host.Interface{{Addresses: []string{"10.20.30.1/24", "10.20.30.2/24"}}}}
+	got, err := Of(state, gpudirect.Endpoint{Name: "box"}, Choice{})
+	if err != nil || len(got) != 2 {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+	if got[0].GPU != first.Address || got[1].GPU != second.Address || got[0].Card != got[1].Card || got[0].Port == got[1].Port || got[1].GIDIndex == 0 {
+		t.Errorf("got %+v", got)
+	}
+}

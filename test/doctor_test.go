@@ -52,6 +52,7 @@ func TestDoctor(t *testing.T) {
 	before := r.Host(t)
 	diagnoses(t, r, "hydra doctor", indirect, down)
 	diagnoses(t, r, "hydra snapshot - | hydra doctor --from -", indirect, down)
+	r.Refuses(t, "pkill -STOP libvirtd; trap 'pkill -CONT libvirtd' EXIT; hydra doctor", 0, "hypervisor", "libvirt did not answer")
 	diagnoses(t, r, "ulimit -l 64; hydra doctor", indirect, down, "warn memlock host")
 	diagnoses(t, r, "hydra doctor gpudirect.yaml", indirect)
 	r.Refuses(t, "hydra plan gpudirect.yaml", 0, "see acs-path in `hydra doctor`")

@@ -145,10 +145,10 @@ func observeThisHost(ctx context.Context, patience time.Duration) (*host.State, 
 	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	state, libvirtErr := host.Observe(limited)
-	if libvirtErr == nil {
+	if (libvirtErr != nil || state.Libvirt == nil) && limited.Err() != nil {
+		libvirtErr = fmt.Errorf("%s within %s", host.LibvirtIsSilent, patience)
+	} else if libvirtErr == nil {
 		return state, nil
-	} else if errors.Is(libvirtErr, context.DeadlineExceeded) {
-		libvirtErr = fmt.Errorf("libvirt did not answer within %s", patience)
 	}
 	state, err := host.ObserveWith(ctx, nil)
 	if err == nil {

@@ -58,10 +58,11 @@ func TestAHostWithoutHardwareGetsACalmAnswer(t *testing.T) {
 
 func TestTheRoleIsDetected(t *testing.T) {
 	virtual := func(s *server) { s.Set("proc/cpuinfo", "processor: 0\nflags\t: fpu hypervisor lahf_lm\n") }
+	silent := func(s *server) { s.Libvirt, s.Unknown = nil, map[string]string{"libvirt": host.LibvirtIsSilent} }
 	for _, c := range []struct {
 		built, want Role
 		vary        func(*server)
-	}{{BareMetal, BareMetal, func(*server) {}}, {BareMetal, Guest, virtual}, {Hypervisor, Hypervisor, virtual}} {
+	}{{BareMetal, BareMetal, func(*server) {}}, {BareMetal, Guest, virtual}, {Hypervisor, Hypervisor, virtual}, {BareMetal, Hypervisor, silent}} {
 		s := newServer(c.built)
 		s.role = ""
 		if c.vary(s); s.examine(t).Role != c.want {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"hydra/internal/host"
 	"hydra/topology"
 	"hydra/vf"
 )
@@ -36,7 +37,7 @@ func (e *exam) detectRole() (Role, string) {
 	return BareMetal, "it gives no device to a VM"
 }
 
-// passesThrough says how the machine is seen to give devices to VMs, or "".
+// passesThrough says how the machine is seen, or may be taken, to give devices to VMs, or "".
 func (e *exam) passesThrough() string {
 	for _, device := range e.Topology.Devices {
 		if vf.IsVFIO(device.Driver) {
@@ -47,6 +48,9 @@ func (e *exam) passesThrough() string {
 		if len(domain.Functions) > 0 {
 			return "the VM " + domain.Name + " has " + domain.Functions[0].Address
 		}
+	}
+	if strings.HasPrefix(e.Unknown["libvirt"], host.LibvirtIsSilent) {
+		return host.LibvirtIsSilent + ", so a VM may have a device"
 	}
 	return ""
 }

@@ -42,6 +42,9 @@ type Facts struct {
 	Unknown map[string]string `json:"unknown,omitempty"`
 }
 
+// LibvirtIsSilent starts the reason for not knowing a libvirt that is there.
+const LibvirtIsSilent = "libvirt did not answer"
+
 // RequireRoot refuses what only root can do.
 func RequireRoot(purpose string) error {
 	if os.Geteuid() == 0 {

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -21,6 +22,8 @@ import (
 )
 
 const commandLimit = 15 * time.Minute
+
+var emulatorCrash = regexp.MustCompile(`(?is)the rig has stopped:.*assertion.* failed`)
 
 // booted numbers the rigs of this process.
 var booted atomic.Int32
@@ -106,6 +109,11 @@ func (r *Rig) Command(t testing.TB, stdin string, command ...string) Result {
 	err := cmd.Run()
 	if _, exited := errors.AsType[*exec.ExitError](err); ctx.Err() != nil || (err != nil && !exited && !errors.Is(err, exec.ErrWaitDelay)) {
 		t.Fatalf("%q: %v\n%s%s", command, errors.Join(err, ctx.Err()), &stdout, &stderr)
+	}
+	if emulatorCrash.MatchString(stderr.String()) {
+		// scripts/test looks for this line.
+		name, _, _ := strings.Cut(t.Name(), "/")
+		t.Fatalf("the emulator crashed under %s\n%s", name, &stderr)
 	}
 	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }

@@ -59,7 +59,8 @@ func TestGPUsAreMirroredInTheirGuests(t *testing.T) {
 	seesItsPath(t, r, "gpudirect-vm2", "PHB", 1)
 	r.Refuses(t, "virsh -q vcpupin gpudirect-vm2 | tr -s ' '; grep -ho ' bind[=:][a-z:]*1 ' /proc/$(cat /run/libvirt/qemu/gpudirect-vm2.pid)/numa_maps", 0, "0 2\n", "bind")
 	r.Refuses(t, `hydra vm exec vm1 sh -c 'echo "$NCCL_IB_HCA $UCX_NET_DEVICES $1"; ulimit -l >&2; exit 7' sh '$(a b)'`, 7, "=rxe_rdma0:1 rxe_rdma0:1 $(a b)\n", "unlimited")
-	r.Refuses(t, `script -qec 'hydra vm console vm1' /dev/null < <(while sleep 1; do printf '\35'; done 2>/dev/null)`, 0, "Connected to domain 'gpudirect-vm1'")
+	// The keys come through a pipe: script never ends while it has a second child.
+	r.Refuses(t, `set +o pipefail; while sleep 1 && printf '\35'; do :; done | script -qec 'hydra vm console vm1' /dev/null`, 0, "Connected to domain 'gpudirect-vm1'")
 	measuresSoftRoCE(t, r, "gpudirect", "softroce-vf")
 
 	edited := writeLab(t, r, "gpudirect", "management: auto\nnetworks: {rdma: {subnet: 192.168.102.0/24, mtu: 4200}}\nvms: {vm2: {gpus: 1, hugepages: 2MiB}}")

@@ -119,6 +119,27 @@ func (l *ladder) onBoth(ctx context.Context, ask func(context.Context, int, *end
 	return both.Wait()
 }
 
+// serve runs the passive end beside the active one. Whichever fails first explains
+// the run, and ends the other.
+func (l *ladder) serve(ctx context.Context, passive, active func(context.Context) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, 2*l.options.limit(), errors.New("the test did not end in time"))
+	defer cancel()
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	served := make(chan struct{})
+	go func() {
+		defer close(served)
+		if err := passive(ctx); err != nil {
+			fail(err)
+		}
+	}()
+	if err := active(ctx); err != nil {
+		fail(err)
+	}
+	<-served
+	return context.Cause(ctx)
+}
+
 func (l *ladder) climb(ctx context.Context) {
 	l.say("reachability")
 	if err := l.onBoth(ctx, func(ctx context.Context, _ int, e *end) error { return e.learn(ctx) }); err != nil {
@@ -138,7 +159,7 @@ func (l *ladder) climb(ctx context.Context) {
 		return
 	}
 	l.conclude(map[bool]Verdict{true: HostMemory, false: SoftRoCE}[l.hardware], RungHostBandwidth)
-	for _, route := range []string{memory.DMABUF, memory.Peermem} {
+	for _, route := range gpuRoutes {
 		if trouble := l.closed[route]; trouble != nil {
 			l.skip(route, trouble.Cause, trouble.Fix)
 		} else if !l.bandwidth(ctx, route, route) {

@@ -30,7 +30,7 @@ func perftestHas(e *end, route string) bool {
 var errNoData = &memory.Trouble{Cause: "perftest reported no data moved", Fix: "check that both sides have one MTU, and that the host is not overloaded"}
 
 func (p *perftestEngine) measure(ctx context.Context, t test) (float64, error) {
-	first := func(options ...string) (float64, error) {
+	run := func(options ...string) (float64, error) {
 		rows, err := p.rows(ctx, t, append(options, "-s", strconv.Itoa(t.messageBytes)))
 		if err != nil {
 			return 0, err
@@ -39,16 +39,16 @@ func (p *perftestEngine) measure(ctx context.Context, t test) (float64, error) {
 		return max(last.Gbps, last.Microseconds), nil
 	}
 	if t.latency {
-		return first("-n", map[bool]string{true: "5000", false: "100"}[p.hardware])
+		return run("-n", map[bool]string{true: "5000", false: "100"}[p.hardware])
 	}
 	// A timed run counts only what completes within its middle seconds, which on a
 	// very slow link may be nothing. So software first times a fixed number.
 	if !p.hardware {
-		if gbps, err := first("-n", strconv.Itoa(max(pilotMessages, p.options.Depth))); err != nil || gbps < slowGbps {
+		if gbps, err := run("-n", strconv.Itoa(max(pilotMessages, p.options.Depth))); err != nil || gbps < slowGbps {
 			return gbps, err
 		}
 	}
-	return first("-D", strconv.Itoa(max(2, int(p.options.Duration.Seconds()))))
+	return run("-D", strconv.Itoa(max(2, int(p.options.Duration.Seconds()))))
 }
 
 // sweep leaves software out, where the largest of perftest's sizes would take minutes.
@@ -71,7 +71,7 @@ func (p *perftestEngine) connect(ctx context.Context) error {
 
 // loadsCUDA tries it, since a perftest that loads CUDA at run time lists its flags either way.
 func (p *perftestEngine) loadsCUDA(ctx context.Context) bool {
-	for _, route := range []string{memory.DMABUF, memory.Peermem} {
+	for _, route := range gpuRoutes {
 		if p.closed[route] == nil {
 			_, err := p.rows(ctx, test{route: route}, []string{"-n", strconv.Itoa(max(pilotMessages, p.options.Depth)), "-s", "1024"})
 			return !perftest.LacksCUDA(err)
@@ -95,27 +95,6 @@ func (p *perftestEngine) rows(ctx context.Context, t test, options []string) (ro
 		err = fmt.Errorf("%w; perftest is %s on %s and %s on %s", err, a.perftestVersion, a.Name, b.perftestVersion, b.Name)
 	}
 	return rows, err
-}
-
-// serve runs the passive end beside the active one. Whichever fails first explains
-// the run, and ends the other.
-func (l *ladder) serve(ctx context.Context, passive, active func(context.Context) error) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, 2*l.options.limit(), errors.New("the test did not end in time"))
-	defer cancel()
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	served := make(chan struct{})
-	go func() {
-		defer close(served)
-		if err := passive(ctx); err != nil {
-			fail(err)
-		}
-	}()
-	if err := active(ctx); err != nil {
-		fail(err)
-	}
-	<-served
-	return context.Cause(ctx)
 }
 
 func (p *perftestEngine) once(ctx context.Context, t test, options []string) (rows []perftest.Row, err error) {

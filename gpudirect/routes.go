@@ -11,6 +11,9 @@ import (
 	"hydra/gpudirect/internal/memory"
 )
 
+// gpuRoutes has the preferred one first.
+var gpuRoutes = []string{memory.DMABUF, memory.Peermem}
+
 // probe closes the routes that either end cannot register memory by.
 func (l *ladder) probe(ctx context.Context) {
 	closeAll := func(cause, fix string) {
@@ -37,7 +40,7 @@ func (l *ladder) probe(ctx context.Context) {
 		return
 	}
 	for i, e := range l.ends {
-		for _, route := range []string{memory.DMABUF, memory.Peermem} {
+		for _, route := range gpuRoutes {
 			got := Registration{Cause: "the probe did not try it"}
 			if at := slices.IndexFunc(found[i].Registrations, func(r Registration) bool { return r.Route == route }); at >= 0 {
 				got = found[i].Registrations[at]
@@ -66,7 +69,7 @@ func (l *ladder) chooseEngine(ctx context.Context) {
 		if e.perftestHelp == "" {
 			lack = e.Name + " has no perftest"
 		}
-		for _, route := range []string{memory.DMABUF, memory.Peermem} {
+		for _, route := range gpuRoutes {
 			if l.closed[route] != nil || e.perftestHelp == "" || perftestHas(e, route) {
 				continue
 			}

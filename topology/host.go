@@ -83,6 +83,17 @@ func (h *Host) GPUs() []*Device { return h.ofKind(KindGPU) }
 // NICs returns every network PF and, in a guest, every passed-through VF.
 func (h *Host) NICs() []*Device { return h.ofKind(KindNIC) }
 
+// RDMAOwners returns the PCI function of each RDMA device that has one.
+func (h *Host) RDMAOwners() map[*RDMADevice]*Device {
+	owners := map[*RDMADevice]*Device{}
+	for _, device := range h.Devices {
+		for _, rdma := range device.RDMA {
+			owners[rdma] = device
+		}
+	}
+	return owners
+}
+
 func (h *Host) ofKind(kind Kind) []*Device {
 	var found []*Device
 	for _, device := range h.Devices {

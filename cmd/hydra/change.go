@@ -13,6 +13,7 @@ import (
 	"hydra/cmd/hydra/internal/progress"
 	"hydra/internal/change"
 	"hydra/internal/host"
+	"hydra/internal/plural"
 	"hydra/internal/policy"
 	"hydra/vf"
 	"hydra/vm"
@@ -56,7 +57,7 @@ func (c *changer) report(outcome *change.Outcome) error {
 	if outcome.DryRun || len(summaries) == 0 {
 		writeSummaries(out, summaries)
 	} else {
-		fmt.Fprintf(out, "Done in %s.\n", count(len(summaries), "step"))
+		fmt.Fprintf(out, "Done in %s.\n", plural.Count(len(summaries), "step"))
 	}
 	writeNotes(out, outcome.Notes)
 	return nil
@@ -67,7 +68,7 @@ func writeSummaries(w io.Writer, summaries []string) {
 		fmt.Fprintln(w, "Nothing to change.")
 		return
 	}
-	fmt.Fprintf(w, "%s:\n  %s\n", count(len(summaries), "step"), strings.Join(summaries, "\n  "))
+	fmt.Fprintf(w, "%s:\n  %s\n", plural.Count(len(summaries), "step"), strings.Join(summaries, "\n  "))
 }
 
 func writeNotes(w io.Writer, notes []string) {

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"hydra/cmd/hydra/internal/doctorview"
-	"hydra/gpudirect"
 	"hydra/internal/capture"
 	"hydra/internal/doctor"
 	"hydra/internal/host"
@@ -178,22 +177,15 @@ func (d *doctorCommand) examineCapture(piped io.Writer) (input doctor.Input, err
 	if err != nil {
 		return input, err
 	}
-	input = doctor.Input{Files: opened.Files, Software: opened.Installed(), NVML: gpudirect.NVMLFacts{Unknown: "not recorded in " + opened.Format}}
-	if opened.NVML != nil {
-		input.NVML = *opened.NVML
-	}
+	input = doctor.Input{Files: opened.Files, Software: opened.Installed(), NVML: opened.RecordedNVML()}
 	input.State, err = opened.State()
 	return input, err
 }
 
 func (d *doctorCommand) needsOf(lab *labs.Lab, piped io.Reader) *doctor.Lab {
 	needs := &doctor.Lab{Name: lab.Name(), RequiresGPUDirect: lab.RequiresGPUDirect()}
-	var plan *labs.Plan
-	if d.from.isLive() {
-		plan, needs.Obstacle = lab.Plan(d.cmd.Context())
-	} else {
-		plan, needs.Obstacle = lab.PlanFrom(d.from.path, piped)
-	}
+	plan, obstacle := d.from.planLab(d.cmd.Context(), lab, piped)
+	needs.Obstacle = obstacle
 	for i := 0; plan != nil && i < len(plan.Placement); i++ {
 		placed := plan.Placement[i]
 		needs.Uses = append(needs.Uses, doctor.Use{GPU: placed.GPU, NIC: placed.NIC, Whole: placed.NIC != "" && placed.VF == nil})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hydra/cmd/hydra/internal/benchview"
 	"hydra/cmd/hydra/internal/progress"
 	"hydra/labs"
 )
@@ -52,12 +53,6 @@ func dryRunFlag(cmd *cobra.Command, target *bool) {
 	cmd.Flags().BoolVar(target, "dry-run", false, "show what would change, and change nothing")
 }
 
-var transportNames = map[labs.Transport]string{
-	labs.Hardware:       "hardware RDMA",
-	labs.SoftRoCEVF:     "SoftRoCE over a VF",
-	labs.SoftRoCEVirtio: "SoftRoCE over virtio",
-}
-
 var placementHeader = []string{"ADDRESS", "MAC/GUID", "VLAN", "DEVICE", "GPU", "RDMA"}
 
 func placementCells(p labs.Placement) []string {
@@ -70,7 +65,7 @@ func placementCells(p labs.Placement) []string {
 	} else if p.NIC != "" {
 		device = p.NIC + " whole"
 	}
-	transport := transportNames[p.Transport]
+	transport := benchview.Transports[string(p.Transport)]
 	if p.VF == nil {
 		transport = strings.Replace(transport, "a VF", "a PF", 1)
 	}

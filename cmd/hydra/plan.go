@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 
@@ -34,10 +35,14 @@ func (s *source) plan(cmd *cobra.Command, file string) (*labs.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	return s.planLab(cmd.Context(), lab, s.stdin(cmd))
+}
+
+func (s *source) planLab(ctx context.Context, lab *labs.Lab, stdin io.Reader) (*labs.Plan, error) {
 	if s.isLive() {
-		return lab.Plan(cmd.Context())
+		return lab.Plan(ctx)
 	}
-	return lab.PlanFrom(s.path, s.stdin(cmd))
+	return lab.PlanFrom(s.path, stdin)
 }
 
 func writePlan(w io.Writer, format string, plan *labs.Plan) error {

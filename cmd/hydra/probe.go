@@ -88,14 +88,10 @@ func devicesToProbe(hardware *topology.Host, named []string) ([]*topology.RDMADe
 			return nil, problem.Input(fmt.Sprintf("there is no RDMA device named %q", name), "`hydra topo` lists them")
 		}
 	}
-	onVF := map[*topology.RDMADevice]bool{}
-	for _, function := range hardware.Devices {
-		for _, device := range function.RDMA {
-			onVF[device] = function.PF != nil
-		}
-	}
+	owners := hardware.RDMAOwners()
 	devices = slices.DeleteFunc(devices, func(d *topology.RDMADevice) bool {
-		return !slices.Contains(named, d.Name) && (len(named) > 0 || onVF[d])
+		onVF := owners[d] != nil && owners[d].PF != nil
+		return !slices.Contains(named, d.Name) && (len(named) > 0 || onVF)
 	})
 	if len(devices) == 0 {
 		return nil, problem.New("this host has no RDMA device", "see `hydra doctor`; `hydra softroce up` makes one in software")

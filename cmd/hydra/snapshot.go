@@ -16,7 +16,6 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
-	"hydra/gpudirect"
 	"hydra/internal/capture"
 	"hydra/internal/change"
 	"hydra/internal/host"
@@ -93,10 +92,7 @@ func takeSnapshot(cmd *cobra.Command, from *source) (*capture.Snapshot, host.Fac
 	if err != nil {
 		return nil, state.Facts, err
 	}
-	snapshot.Facts, snapshot.NVML = opened.Facts, gpudirect.NVMLFacts{Unknown: "not recorded in " + opened.Format}
-	if snapshot.Software = opened.Installed(); opened.NVML != nil {
-		snapshot.NVML = *opened.NVML
-	}
+	snapshot.Facts, snapshot.NVML, snapshot.Software = opened.Facts, opened.RecordedNVML(), opened.Installed()
 	return snapshot, state.Facts, nil
 }
 

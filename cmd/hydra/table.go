@@ -24,11 +24,3 @@ func writeTable(w io.Writer, header []string, rows [][]string) {
 	}
 	table.Flush()
 }
-
-// count writes "1 step" and "2 steps".
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}

@@ -47,6 +47,14 @@ type Capture struct {
 	software *software.Facts
 }
 
+// RecordedNVML returns the source's NVML facts, or why it has none.
+func (c *Capture) RecordedNVML() gpudirect.NVMLFacts {
+	if c.NVML == nil {
+		return gpudirect.NVMLFacts{Unknown: "not recorded in " + c.Format}
+	}
+	return *c.NVML
+}
+
 // Installed returns what the source shows of the machine's software, or nil.
 func (c *Capture) Installed() *software.Facts {
 	if c.software == nil && c.Files != nil {

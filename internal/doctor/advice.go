@@ -37,12 +37,5 @@ func some(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 // comment keeps advice in words from running when it is pasted.
 func comment(text string) string { return "# " + strings.ReplaceAll(text, "\n", "\n# ") }

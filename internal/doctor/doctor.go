@@ -79,6 +79,8 @@ type exam struct {
 	// gpus and nics are those in question, and hcas the NICs with RDMA.
 	gpus, nics, hcas []*topology.Device
 	pairs            []*pair
+	// described is a guest's NCCL topology file, if it has one that parses.
+	described *topology.Host
 
 	check *Check
 	notes []*note
@@ -100,6 +102,11 @@ func examine(input Input, wanted func(*Check) bool) *Report {
 	report := &Report{Schema: 1, Findings: []Finding{}}
 	if e.Role == "" {
 		e.Role, report.RoleReason = e.detectRole()
+	}
+	if e.hasNCCLTopology() {
+		if described, err := topology.ParseNCCL(e.bytes(ncclTopologyFile)); err == nil {
+			e.described = described
+		}
 	}
 	e.pairs = e.pairUp()
 	for _, check := range Checks() {

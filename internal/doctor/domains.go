@@ -9,6 +9,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 	"github.com/docker/go-units"
 
+	"hydra/internal/plural"
 	"hydra/internal/policy"
 	"hydra/internal/software"
 	"hydra/topology"
@@ -135,7 +136,7 @@ func checkSparePort(e *exam) {
 			e.warn(domain.Name, "a VM has no free PCIe port, so nothing can be hot-plugged").because("every port of %s is taken", domain.Name).
 				fix(edit(domain, "add <controller type='pci' model='pcie-root-port'/> a few times")...)
 		} else if free != nil {
-			e.pass(domain.Name, "%s has %s free", domain.Name, count(*free, "port"))
+			e.pass(domain.Name, "%s has %s free", domain.Name, plural.Count(*free, "port"))
 		}
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/docker/go-units"
 
 	"hydra/internal/gpumodel"
+	"hydra/internal/plural"
 	"hydra/internal/software"
 	"hydra/topology"
 	"hydra/vf"
@@ -57,12 +58,12 @@ func checkGPUClass(e *exam) {
 func checkHardware(e *exam) {
 	switch reason := e.lacks(topology.FactInterfaces); {
 	case len(e.hcas) > 0:
-		e.pass(wholeHost, "%s, %s", count(len(e.gpus), "GPU"), count(len(e.hcas), "RDMA NIC"))
+		e.pass(wholeHost, "%s, %s", plural.Count(len(e.gpus), "GPU"), plural.Count(len(e.hcas), "RDMA NIC"))
 	case reason != "":
 		e.unknown(wholeHost, reason)
 	default:
 		e.add(Pass, wholeHost, "there is no RDMA NIC; SoftRoCE gives RDMA in software, never GPUDirect").
-			because("%s, %s without RDMA", count(len(e.gpus), "GPU"), count(len(e.nics), "NIC")).fix("sudo hydra softroce up")
+			because("%s, %s without RDMA", plural.Count(len(e.gpus), "GPU"), plural.Count(len(e.nics), "NIC")).fix("sudo hydra softroce up")
 	}
 }
 

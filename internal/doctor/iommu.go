@@ -111,7 +111,7 @@ func checkGroups(e *exam) {
 // judgeGroup judges a PF by its VFs, unless it has no SR-IOV or goes whole.
 func (e *exam) judgeGroup(device *topology.Device, members map[int][]*topology.Device) {
 	given := device
-	byVFs := device.SRIOV != nil && !vf.IsVFIO(device.Driver) && !e.goesWhole(device)
+	byVFs := e.goesByVFs(device)
 	for _, function := range vfsOf(device) {
 		// One that shares its group speaks for them all.
 		if byVFs && function.IOMMUGroup != nil && (given == device || len(members[*function.IOMMUGroup]) > len(members[*given.IOMMUGroup])) {
@@ -151,6 +151,10 @@ func (e *exam) judgeGroup(device *topology.Device, members map[int][]*topology.D
 	}
 }
 
+func (e *exam) goesByVFs(device *topology.Device) bool {
+	return device.SRIOV != nil && !vf.IsVFIO(device.Driver) && !e.goesWhole(device)
+}
+
 func (e *exam) goesWhole(nic *topology.Device) bool {
 	return e.isPlaced() && slices.ContainsFunc(e.Lab.Uses, func(use Use) bool { return use.Whole && use.NIC == nic.Address })
 }
@@ -158,7 +162,7 @@ func (e *exam) goesWhole(nic *topology.Device) bool {
 func checkReservedRegions(e *exam) {
 	for _, device := range e.passable() {
 		given := device
-		if device.SRIOV != nil && !vf.IsVFIO(device.Driver) && !e.goesWhole(device) {
+		if e.goesByVFs(device) {
 			if len(vfsOf(device)) == 0 {
 				continue // firmware reserves for the PF, not for its VFs
 			}

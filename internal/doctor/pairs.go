@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"hydra/internal/gpumodel"
+	"hydra/internal/plural"
 	"hydra/topology"
 )
 
@@ -139,12 +140,10 @@ func (e *exam) predict(p *pair) (Verdict, string) {
 
 // isFar believes a guest's NCCL topology file, as NCCL does.
 func (e *exam) isFar(p *pair) bool {
-	if e.hasNCCLTopology() {
-		if described, err := topology.ParseNCCL(e.bytes(ncclTopologyFile)); err == nil {
-			if gpu, nic := described.Device(p.gpu.Address), described.Device(p.nic.Address); gpu != nil && nic != nil {
-				near := topology.RouteBetween(gpu, nic).NCCLNearEnough
-				return near != nil && !*near
-			}
+	if e.described != nil {
+		if gpu, nic := e.described.Device(p.gpu.Address), e.described.Device(p.nic.Address); gpu != nil && nic != nil {
+			near := topology.RouteBetween(gpu, nic).NCCLNearEnough
+			return near != nil && !*near
 		}
 	}
 	return p.NCCLNearEnough != nil && !*p.NCCLNearEnough
@@ -196,13 +195,13 @@ func (e *exam) summary(report *Report) string {
 	case len(e.gpus) == 0:
 		return "There is no GPU, so GPUDirect does not apply. RDMA through host memory needs none, and SoftRoCE needs no RDMA NIC either."
 	case direct > 0 && report.Count(Fail) > 0:
-		return fmt.Sprintf("The drivers allow GPUDirect on %d of %s, but see the failures below.", direct, count(len(best), "pair"))
+		return fmt.Sprintf("The drivers allow GPUDirect on %d of %s, but see the failures below.", direct, plural.Count(len(best), "pair"))
 	case direct > 0:
-		return fmt.Sprintf("GPUDirect should work on %d of %s. That is a prediction, not a measurement.", direct, count(len(best), "pair"))
+		return fmt.Sprintf("GPUDirect should work on %d of %s. That is a prediction, not a measurement.", direct, plural.Count(len(best), "pair"))
 	case counts[Undecided] > 0 && report.Count(Fail) > 0:
 		return "Whether GPUDirect works cannot be told until the failures below are mended."
 	case suited > 0:
-		return fmt.Sprintf("The hardware suits GPUDirect on %d of %s; whether the drivers do cannot be told from here.", suited, count(len(best), "pair"))
+		return fmt.Sprintf("The hardware suits GPUDirect on %d of %s; whether the drivers do cannot be told from here.", suited, plural.Count(len(best), "pair"))
 	case counts[Undecided] > 0 || len(best) == 0:
 		return "Whether GPUDirect works cannot be told from here."
 	}

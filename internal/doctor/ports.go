@@ -11,6 +11,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 
 	"hydra/internal/identity"
+	"hydra/internal/plural"
 	"hydra/topology"
 	"hydra/vf"
 )
@@ -38,12 +39,7 @@ func (e *exam) ports() (ports []rdmaPort) {
 	if reason := e.lacks(topology.FactInterfaces); reason != "" && len(e.hcas) > 0 {
 		e.unknown(wholeHost, e.unshown(reason))
 	}
-	owners := map[*topology.RDMADevice]*topology.Device{}
-	for _, device := range e.Topology.Devices {
-		for _, rdma := range device.RDMA {
-			owners[rdma] = device
-		}
-	}
+	owners := e.Topology.RDMAOwners()
 	for _, device := range e.Topology.RDMA {
 		if nic := owners[device]; slices.Contains(e.nics, nic) || (nic == nil && !e.isPlaced()) {
 			for _, port := range device.Ports {
@@ -114,7 +110,7 @@ func (e *exam) judgeVFPorts(pf rdmaPort) {
 		policy := *cmp.Or(e.settingsOf(pf.nic)[index].LinkState, new(e.text(pciFile(pf.nic, fmt.Sprint("sriov/", index, "/policy")))))
 		// A zero GUID is a cause of its own.
 		switch guid := e.guidOf(pf.nic, index); {
-		case guid != "" && strings.Trim(guid, "0:") == "":
+		case guid != "" && identity.IsZero(&guid):
 		case policy == "disable" || policy == "Down":
 			forcedDown = append(forcedDown, index)
 		case len(function.RDMA) > 0 && slices.ContainsFunc(function.RDMA[0].Ports, func(p topology.RDMAPort) bool { return p.State != "" && !isActive(p) }):
@@ -122,11 +118,11 @@ func (e *exam) judgeVFPorts(pf rdmaPort) {
 		}
 	}
 	if forcedDown != nil {
-		e.fail(pf.subject(), "InfiniBand VFs are set to keep their link down").because("%s of %s", count(len(forcedDown), "VF"), pf).
+		e.fail(pf.subject(), "InfiniBand VFs are set to keep their link down").because("%s of %s", plural.Count(len(forcedDown), "VF"), pf).
 			fix(fmt.Sprintf("for i in %s; do sudo hydra vf set %s $i --link-state auto; done", numbers(forcedDown, " "), pf.nic.Address))
 	}
 	if inactive != nil {
-		e.fail(pf.subject(), "InfiniBand VFs are not active, although their PF is").because("%s of %s", count(len(inactive), "VF"), pf).fix(virtualizationFix)
+		e.fail(pf.subject(), "InfiniBand VFs are not active, although their PF is").because("%s of %s", plural.Count(len(inactive), "VF"), pf).fix(virtualizationFix)
 	}
 }
 

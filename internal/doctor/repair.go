@@ -41,6 +41,7 @@ func (r *Report) Repairs() (repairs []Repair) {
 // PlanRepairs leaves out what is so already.
 func PlanRepairs(state *host.State, repairs []Repair) (*change.Plan, error) {
 	plan := &change.Plan{Owner: change.DoctorOwner}
+	passesThrough := newExam(Input{State: state}).passesThrough()
 	for _, repair := range repairs {
 		if repair.Kind == LoadModule {
 			plan.Steps = append(plan.Steps, steps.Module(repair.Target))
@@ -51,8 +52,8 @@ func PlanRepairs(state *host.State, repairs []Repair) (*change.Plan, error) {
 			return nil, problem.New(repair.Target+" is no longer what it was", "run `hydra doctor` again")
 		case repair.Kind == BringUp:
 			plan.Steps = append(plan.Steps, steps.LinkUp(device.Address, state.ShortName(device)))
-		case repair.Clear != 0 && newExam(Input{State: state}).passesThrough() != "":
-			plan.Notes = append(plan.Notes, "ACS redirect stays on, since it isolates guests, and "+newExam(Input{State: state}).passesThrough())
+		case repair.Clear != 0 && passesThrough != "":
+			plan.Notes = append(plan.Notes, "ACS redirect stays on, since it isolates guests, and "+passesThrough)
 		default:
 			if want := (device.ACS.Enabled | repair.Set&device.ACS.Supported) &^ repair.Clear; want != device.ACS.Enabled {
 				plan.Steps = append(plan.Steps, steps.ACS(device.Address, uint16(device.ACS.Enabled), uint16(want)))

@@ -10,6 +10,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 
 	"hydra/internal/identity"
+	"hydra/internal/plural"
 	"hydra/internal/policy"
 	"hydra/internal/software"
 	"hydra/topology"
@@ -25,7 +26,7 @@ func totalVFs(nic *topology.Device) int {
 
 func (e *exam) pfs() []*topology.Device {
 	return only(e.nics, func(nic *topology.Device) bool {
-		return totalVFs(nic) > 0 && !vf.IsVFIO(nic.Driver) && !e.goesWhole(nic)
+		return totalVFs(nic) > 0 && e.goesByVFs(nic)
 	})
 }
 
@@ -231,7 +232,7 @@ func checkGUIDs(e *exam) {
 		case total == 0 && e.Role != Guest && e.lacks(topology.FactSRIOV) != "":
 			e.unknown(nic.Address, e.lacks(topology.FactSRIOV))
 		case e.Role != Guest:
-			e.pass(nic.Address, "%s has %s", e.ShortName(nic), count(total, "VF"))
+			e.pass(nic.Address, "%s has %s", e.ShortName(nic), plural.Count(total, "VF"))
 		}
 	}
 }
@@ -262,7 +263,7 @@ func checkMACs(e *exam) {
 			e.warn(pf.Address, "VFs have no MAC of their own, so they get a new one at each boot").
 				because("%d of the %d VFs of %s", len(unset), len(vfsOf(pf)), e.ShortName(pf)).fix(e.giveIdentities(pf, unset))
 		default:
-			e.pass(pf.Address, "%s has %s", e.ShortName(pf), count(len(vfsOf(pf)), "VF"))
+			e.pass(pf.Address, "%s has %s", e.ShortName(pf), plural.Count(len(vfsOf(pf)), "VF"))
 		}
 	})
 }
@@ -318,6 +319,6 @@ func checkReadBack(e *exam) {
 				fix(fmt.Sprintf("echo %s | sudo tee /%s /sys/bus/pci/drivers_probe", function.Address, pciFile(function, "driver/unbind")))
 			return
 		}
-		e.pass(pf.Address, "%s reports %s", e.ShortName(pf), count(len(settings), "VF"))
+		e.pass(pf.Address, "%s reports %s", e.ShortName(pf), plural.Count(len(settings), "VF"))
 	})
 }

@@ -32,12 +32,7 @@ type Rail struct {
 
 // Of leaves out VFs, and software devices where there is hardware, unless they are named.
 func Of(state *host.State, like gpudirect.Endpoint, choice Choice) ([]Rail, error) {
-	owners := map[*topology.RDMADevice]*topology.Device{}
-	for _, device := range state.Topology.Devices {
-		for _, rdma := range device.RDMA {
-			owners[rdma] = device
-		}
-	}
+	owners := state.Topology.RDMAOwners()
 	var rails []Rail
 	var names []string
 	taken := map[string]int{}
@@ -135,9 +130,6 @@ func Card(nic *topology.Device) string {
 // Ceilings returns what a NIC's PCIe link can carry, and its path to a GPU; 0 if
 // unknown. They are the links' best, so that one which has trained low shows as slow.
 func Ceilings(nic, gpu *topology.Device) (nicGbps, gpuGbps float64) {
-	if nic == nil {
-		return 0, 0
-	}
 	if own := topology.RouteBetween(nic, nic).NarrowestMax; own != nil {
 		nicGbps = own.Link.Gbps
 	}

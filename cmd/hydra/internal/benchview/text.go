@@ -6,16 +6,17 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/docker/go-units"
 
+	"hydra/cmd/hydra/internal/columns"
 	"hydra/cmd/hydra/internal/junit"
 	"hydra/gpudirect"
 	"hydra/internal/problem"
 )
 
-var transports = map[string]string{
+// Transports has each transport in words.
+var Transports = map[string]string{
 	"hardware": "hardware RDMA", "softroce": "SoftRoCE", "softroce-vf": "SoftRoCE over a VF", "softroce-virtio": "SoftRoCE over virtio",
 }
 
@@ -38,7 +39,7 @@ func title(r gpudirect.Result) string {
 
 // subtitle says how every figure of a link was made.
 func subtitle(r gpudirect.Result) string {
-	text := cmp.Or(transports[r.Transport], r.Transport)
+	text := cmp.Or(Transports[r.Transport], r.Transport)
 	if r.Engine != "" {
 		text += fmt.Sprintf(", %s, messages of %s", r.Engine, units.BytesSize(float64(r.MessageBytes)))
 	}
@@ -131,8 +132,7 @@ func Text(report *gpudirect.Report) string {
 }
 
 func writeRungs(out *strings.Builder, rows []row) {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	table := &strings.Builder{}
 	for _, r := range rows {
 		if r.Status == string(gpudirect.Skipped) {
 			fmt.Fprintf(table, "  %s\t%s\t\t%s\n", r.Name, r.Status, r.Cause)
@@ -140,10 +140,7 @@ func writeRungs(out *strings.Builder, rows []row) {
 			fmt.Fprintf(table, "  %s\t%s\t%s\t%s\t%s\t%s\n", r.Name, r.Status, r.Test, r.Figure, bar(r.Share), r.Against)
 		}
 	}
-	table.Flush()
-	for line := range strings.Lines(text.String()) {
-		out.WriteString(strings.TrimRight(line, " \n") + "\n")
-	}
+	out.WriteString(columns.Align(table.String()))
 }
 
 // JUnit has a case for each rung.

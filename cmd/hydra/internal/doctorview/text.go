@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
+	"hydra/cmd/hydra/internal/columns"
 	"hydra/internal/doctor"
 )
 
@@ -90,8 +90,7 @@ func (p *page) pairs(pairs []doctor.Pair) {
 	if len(pairs) == 0 {
 		return
 	}
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	table := &strings.Builder{}
 	fmt.Fprintln(table, "GPU\tNIC\tPATH\tVERDICT\t")
 	last := ""
 	for _, pair := range pairs {
@@ -105,11 +104,7 @@ func (p *page) pairs(pairs []doctor.Pair) {
 		last = pair.Reason
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", pair.GPU, pair.NIC, cmp.Or(string(pair.Path), "?"), pair.Verdict, reason)
 	}
-	table.Flush()
-	p.WriteString("\n")
-	for line := range strings.Lines(text.String()) {
-		p.WriteString(strings.TrimRight(line, " \n") + "\n")
-	}
+	p.WriteString("\n" + columns.Align(table.String()))
 }
 
 func (p *page) finding(f doctor.Finding) {

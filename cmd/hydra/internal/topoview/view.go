@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"hydra/internal/gpumodel"
 	"hydra/internal/nccl"
 	"hydra/topology"
 )
@@ -54,9 +55,8 @@ type pair struct {
 }
 
 const (
-	vendorNVIDIA = 0x10de
-	vendorAMD    = 0x1002
-	classVGA     = 0x0300
+	vendorAMD = 0x1002
+	classVGA  = 0x0300
 )
 
 func (v *View) pairOf(gpu, nic *topology.Device) pair {
@@ -73,13 +73,13 @@ func (v *View) pairOf(gpu, nic *topology.Device) pair {
 		p.reason = "GeForce GPU"
 	case v.lacksRDMA(nic):
 		p.reason = "NIC has no hardware RDMA device"
-	case gpu.VendorID != 0 && gpu.VendorID != vendorNVIDIA && gpu.VendorID != vendorAMD:
+	case gpu.VendorID != 0 && gpu.VendorID != gpumodel.NVIDIA && gpu.VendorID != vendorAMD:
 		p.reason = "neither NCCL nor RCCL runs on this GPU"
 	case nearEnough == nil:
 		p.gpuDirect, p.reason = nil, "the source does not show the path"
 	case !v.doesRDMA(nic):
 		p.gpuDirect, p.reason = nil, "near enough, if the NIC does RDMA"
-	case gpu.Name == "" && gpu.VendorID == vendorNVIDIA && gpu.Class>>8 == classVGA:
+	case gpu.Name == "" && gpu.VendorID == gpumodel.NVIDIA && gpu.Class>>8 == classVGA:
 		p.gpuDirect, p.reason = nil, "near enough, unless the GPU is a GeForce"
 	default:
 		p.gpuDirect = new(true)

@@ -92,7 +92,7 @@ func awaitGuest(ctx context.Context, conn *vm.Conn, machine *record.Machine, opt
 // guestLacks returns no wait once the guest is ready.
 func guestLacks(ctx context.Context, shell *guest.Shell, machine *record.Machine) (*guest.Report, *wait, error) {
 	report, err := shell.Inspect(ctx)
-	silent := errors.Is(err, guest.ErrUnreachable) || errors.Is(err, vm.ErrInterrupted)
+	silent := errors.Is(err, guest.ErrUnreachable) || errors.Is(err, vm.ErrInterrupted) || errors.Is(err, vm.ErrDisconnected)
 	switch {
 	case silent && machine.Management == nil:
 		return nil, &wait{what: "waiting for its guest agent", fix: "use an image with qemu-guest-agent, or remove `management: off` to let hydra use ssh"}, nil

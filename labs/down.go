@@ -37,11 +37,14 @@ func Down(ctx context.Context, name string, options Options) (*Teardown, error) 
 		return nil, err
 	}
 	defer conn.Close()
-	session, err := options.begin(ctx, conn, name)
+	session, err := options.begin(ctx, conn)
 	if err != nil {
 		return nil, err
 	}
 	defer session.Close()
+	if err := session.TakeOver(change.LabOwner(name)); err != nil {
+		return nil, err
+	}
 	teardown, err := teardownOf(name, options.Purge)
 	if err != nil {
 		return nil, err
@@ -84,7 +87,7 @@ func releaseAttachments(ctx context.Context, session *change.Session, undone []S
 			continue
 		}
 		for _, function := range change.Owners(entries, change.AttachOwner(step.Target, "")) {
-			if _, err := session.ActAs(ctx, change.AttachOwner(step.Target, function)); err != nil {
+			if err := session.TakeOver(change.AttachOwner(step.Target, function)); err != nil {
 				return err
 			}
 			if err := session.Release(ctx, false); err != nil {

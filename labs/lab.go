@@ -75,6 +75,8 @@ type Options struct {
 	// BootTimeout is how long Up waits for a guest's RDMA, beside the time that it
 	// spends installing; 0 for five minutes.
 	BootTimeout time.Duration
+	// NoWait makes Up return once the VMs are started, with nothing known of their guests.
+	NoWait bool
 	// Confirm is asked before Up restarts or removes a VM, and stops it with an
 	// error. If it is nil, Up refuses such a plan.
 	Confirm func(disruptions []string) error

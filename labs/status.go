@@ -210,7 +210,7 @@ func (i *inspection) statusOf(lab string) LabStatus {
 		}
 		for _, nic := range g.NICs {
 			port, trouble := g.port(nic)
-			if trouble != "" {
+			if trouble = cmp.Or(driftOf(i.state, g.Machine, nic), trouble); trouble != "" {
 				status.State = stateDegraded
 			}
 			machine.NICs = append(machine.NICs,

@@ -2,7 +2,6 @@ package labs
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -13,17 +12,10 @@ import (
 	"hydra/vm"
 )
 
-func (o Options) begin(ctx context.Context, conn *vm.Conn, lab string) (*change.Session, error) {
-	session, err := change.Begin(ctx, conn, change.Options{Report: func(vm, message string, finished bool) {
+func (o Options) begin(ctx context.Context, conn *vm.Conn) (*change.Session, error) {
+	return change.Begin(ctx, conn, change.Options{Report: func(vm, message string, finished bool) {
 		o.report(Event{VM: vm, Message: message, Finished: finished})
 	}})
-	if err != nil {
-		return nil, err
-	}
-	if _, err := session.ActAs(ctx, change.LabOwner(lab)); err != nil {
-		return nil, errors.Join(err, session.Close())
-	}
-	return session, nil
 }
 
 // Up makes the host match the lab, and returns the plan that it carried out once
@@ -44,11 +36,14 @@ func (l *Lab) Up(ctx context.Context, options Options) (*Plan, error) {
 		return nil, err
 	}
 	defer conn.Close()
-	session, err := options.begin(ctx, conn, l.Name())
+	session, err := options.begin(ctx, conn)
 	if err != nil {
 		return nil, err
 	}
 	defer session.Close()
+	if _, err := session.ActAs(ctx, change.LabOwner(l.Name())); err != nil {
+		return nil, err
+	}
 
 	state, made, err := l.planHere(ctx, conn, options)
 	if err != nil {
@@ -59,7 +54,9 @@ func (l *Lab) Up(ctx context.Context, options Options) (*Plan, error) {
 	}
 	var warnings []string
 	err = session.Apply(ctx, made.Steps, made.Shared, func() (err error) {
-		warnings, err = awaitGuests(ctx, conn, made.Machines, options)
+		if !options.NoWait {
+			warnings, err = awaitGuests(ctx, conn, made.Machines, options)
+		}
 		return err
 	})
 	if err != nil {

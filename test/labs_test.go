@@ -169,10 +169,11 @@ func TestLabsVFPair(t *testing.T) {
 		}
 	})
 
-	t.Run("down keeps the disks for the next up", func(t *testing.T) {
+	t.Run("down keeps the disks for the next up, even if both are killed", func(t *testing.T) {
 		// No sync: only a clean shutdown saves this.
 		r.Guest(t, "vf-pair-vm1", "echo precious >/root/data")
-		r.Refuses(t, "hydra down vf-pair", 0, "disks are kept")
+		withKillat(t, r)
+		r.Refuses(t, "killat 1 hydra down vf-pair; hydra down vf-pair", 0, "killed", "disks are kept")
 		left := r.Run(t, "virsh -q list --all; virsh -q vol-list hydra-vf-pair | awk '{print $1}'; cat /sys/class/net/"+pf0+"/device/sriov_numvfs")
 		if left != "ssh.key\nvm1.qcow2\nvm2.qcow2\n0" {
 			t.Errorf("after down:\n%s", left)
@@ -180,7 +181,7 @@ func TestLabsVFPair(t *testing.T) {
 		r.Write(t, "/tmp/user.xml", `<domain type='kvm'><name>user</name><memory>65536</memory><os><type>hvm</type></os><devices>
 			<disk type='file'><source file='/var/lib/libvirt/images/hydra-vf-pair/vm2.qcow2'/><target dev='vda'/></disk></devices></domain>`)
 		r.Refuses(t, "virsh define /tmp/user.xml; trap 'virsh undefine user' EXIT; hydra down --purge vf-pair", 1, "the VM user uses it")
-		r.Run(t, "hydra up --timeout 10m vf-pair.yaml")
+		r.Refuses(t, "killat 20 hydra up vf-pair.yaml; hydra up --timeout 10m vf-pair.yaml", 0, "killed")
 		if data := r.Guest(t, "vf-pair-vm1", "cat /root/data"); data.Stdout != "precious" {
 			t.Errorf("the guest's file is lost: %s", data)
 		}

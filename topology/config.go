@@ -17,9 +17,10 @@ const (
 	capabilityBridgeSubsystem = 0x0d
 	capabilityExpress         = 0x10
 
-	extendedACS   = 0x0d
-	extendedATS   = 0x0f
-	extendedSRIOV = 0x10
+	extendedSerial = 0x03
+	extendedACS    = 0x0d
+	extendedATS    = 0x0f
+	extendedSRIOV  = 0x10
 
 	acsFlagsMask = 0x7f
 )
@@ -72,12 +73,15 @@ func (c configSpace) showsCapabilities() bool {
 	return len(c) >= extendedConfigSize || c.capability(capabilityExpress) == 0
 }
 
-// decodeCapabilities sets d's ACS and ATS.
+// decodeCapabilities sets d's serial number, ACS and ATS.
 func (c configSpace) decodeCapabilities(d *Device) {
 	d.CapabilitiesKnown = c.showsCapabilities()
 	// Conventional PCI functions may mirror their header into extended space.
 	if c.capability(capabilityExpress) == 0 {
 		return
+	}
+	if at := c.extended(extendedSerial); at != 0 && at+12 <= len(c) {
+		d.Serial = binary.LittleEndian.Uint64(c[at+4:])
 	}
 	if at := c.extended(extendedACS); at != 0 && at+8 <= len(c) {
 		d.ACS = &ACS{Supported: ACSFlags(c.u16(at+4) & acsFlagsMask), Enabled: ACSFlags(c.u16(at+6) & acsFlagsMask)}

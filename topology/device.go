@@ -14,6 +14,8 @@ type Device struct {
 	SubsystemDeviceID uint16
 	Class             uint32 // 24 bits: class, subclass, interface
 	Driver            string // empty when unbound or unknown
+	// Serial is the PCIe Device Serial Number, or 0. Reading it takes root and sysfs.
+	Serial uint64
 
 	NUMANode   *int
 	IOMMUGroup *int

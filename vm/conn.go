@@ -11,16 +11,16 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/url"
 	"os"
 	"slices"
-	"strings"
+	"sync"
+	"syscall"
 	"time"
 
 	"github.com/digitalocean/go-libvirt"
-	"github.com/digitalocean/go-libvirt/socket/dialers"
 	"github.com/google/uuid"
 
+	"hydra/internal/poll"
 	"hydra/internal/problem"
 )
 
@@ -28,15 +28,17 @@ const (
 	callLimit = 90 * time.Second
 	// slowLimit is for calls that copy a disk or pin all of a guest's memory.
 	slowLimit = 30 * time.Minute
+	// restartLimit is how long a daemon that went away may take to return.
+	restartLimit = 30 * time.Second
 )
 
-// A modular daemon's own socket comes first, as with libvirt's client.
-var systemSockets = []string{"/var/run/libvirt/virtqemud-sock", "/var/run/libvirt/libvirt-sock"}
-
-// Conn is a connection to the local libvirt. It is safe for concurrent use.
+// Conn is a connection to the local libvirt. It is safe for concurrent use. If
+// the daemon restarts, calls that are under way fail and the next one reconnects.
 type Conn struct {
-	rpc    *libvirt.Libvirt
-	socket net.Conn
+	rpc  *libvirt.Libvirt
+	wire *wire
+	// opening lets one caller reconnect for all.
+	opening sync.Mutex
 }
 
 // Connect reaches the system's QEMU driver, monolithic or modular, honouring
@@ -46,83 +48,67 @@ func Connect(ctx context.Context) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	socket, err := dialFirst(ctx, sockets)
-	if err != nil {
-		return nil, err
-	}
-	conn := &Conn{rpc: libvirt.NewWithDialer(dialers.NewAlreadyConnected(socket)), socket: socket}
-	if err := conn.call(ctx, callLimit, func() error { return conn.rpc.ConnectToURI(libvirt.QEMUSystem) }); err != nil {
-		socket.Close()
+	return connect(ctx, func() (net.Conn, error) { return dialFirst(sockets) })
+}
+
+func connect(ctx context.Context, dial func() (net.Conn, error)) (*Conn, error) {
+	conn := &Conn{wire: &wire{dial: dial}}
+	conn.rpc = libvirt.NewWithDialer(conn.wire)
+	if err := conn.bounded(ctx, callLimit, func() error { return conn.rpc.ConnectToURI(libvirt.QEMUSystem) }); err != nil {
+		conn.wire.cut(net.ErrClosed)
+		if _, explained := errors.AsType[*problem.Problem](err); explained {
+			return nil, err
+		}
 		return nil, fmt.Errorf("connect to libvirt: %w", err)
 	}
 	return conn, nil
 }
 
-// Available says whether there is a libvirt for Connect to try.
-func Available() bool {
-	sockets, err := socketsFor(os.Getenv("LIBVIRT_DEFAULT_URI"))
-	return err != nil || slices.ContainsFunc(sockets, func(path string) bool {
-		_, err := os.Stat(path)
-		return !errors.Is(err, os.ErrNotExist)
-	})
-}
-
 // Close ends the connection. Calls that are under way fail.
 func (c *Conn) Close() error {
 	// Saying goodbye keeps an end-of-file error out of the daemon's log.
-	_ = c.call(context.Background(), time.Second, c.rpc.ConnectClose)
-	if err := c.socket.Close(); !errors.Is(err, net.ErrClosed) {
-		return err
-	}
+	_ = c.bounded(context.Background(), time.Second, c.rpc.ConnectClose)
+	c.wire.cut(net.ErrClosed)
 	return nil
 }
 
-func socketsFor(rawURI string) ([]string, error) {
-	if rawURI = strings.TrimSpace(rawURI); rawURI == "" {
-		return systemSockets, nil
-	}
-	uri, err := url.Parse(rawURI)
-	const fix = "unset LIBVIRT_DEFAULT_URI, or set it to qemu:///system"
-	switch {
-	case err != nil || !strings.HasPrefix(uri.Scheme, "qemu"):
-		return nil, problem.New(fmt.Sprintf("LIBVIRT_DEFAULT_URI is %q, which is not a QEMU connection", rawURI), fix)
-	case uri.Host != "" || (uri.Scheme != "qemu" && uri.Scheme != "qemu+unix"):
-		return nil, problem.New(fmt.Sprintf("LIBVIRT_DEFAULT_URI is %q, a remote libvirt, but hydra sets up this machine's devices", rawURI),
-			"run hydra on that machine, or "+fix)
-	case strings.TrimSuffix(uri.Path, "/") != "/system":
-		return nil, problem.New(fmt.Sprintf("LIBVIRT_DEFAULT_URI is %q, but only the system daemon can give guests devices and networks", rawURI), fix)
-	}
-	query := uri.Query()
-	switch {
-	case query.Has("socket"):
-		return []string{query.Get("socket")}, nil
-	case query.Get("mode") == "direct":
-		return systemSockets[:1], nil
-	case query.Get("mode") == "legacy":
-		return systemSockets[1:], nil
-	}
-	return systemSockets, nil
+// ErrDisconnected means that libvirt went away during a call, whose outcome is unknown.
+var ErrDisconnected = errors.New("libvirt closed the connection, as it does when it restarts")
+
+// call is bounded for a connection that may have been lost since the last call.
+func (c *Conn) call(ctx context.Context, limit time.Duration, rpc func() error) error {
+	return c.bounded(ctx, limit, func() error {
+		if err := c.reopen(ctx); err != nil {
+			return err
+		}
+		err := rpc()
+		if errors.Is(err, libvirt.ErrInterrupted) || errors.Is(err, syscall.EPIPE) || (err != nil && !c.rpc.IsConnected()) {
+			return ErrDisconnected
+		}
+		return err
+	})
 }
 
-func dialFirst(ctx context.Context, sockets []string) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: callLimit}
-	for _, path := range sockets {
-		socket, err := dialer.DialContext(ctx, "unix", path)
-		if err == nil {
-			return socket, nil
+func (c *Conn) reopen(ctx context.Context) (err error) {
+	c.opening.Lock()
+	defer c.opening.Unlock()
+	waited := poll.Until(ctx, restartLimit, func() (bool, error) {
+		if ended := c.wire.whyEnded(); ended != nil || c.rpc.IsConnected() {
+			return true, ended
 		}
-		if errors.Is(err, os.ErrPermission) {
-			return nil, problem.New("this user may not open libvirt's socket "+path, "run hydra with sudo")
-		}
+		err = c.rpc.ConnectToURI(libvirt.QEMUSystem)
+		return err == nil, nil
+	})
+	if errors.Is(waited, poll.ErrTimeout) {
+		return err
 	}
-	return nil, problem.New("libvirt is not running: nothing answers at "+strings.Join(sockets, " or "),
-		"install it (`apt install libvirt-daemon-system qemu-system-x86` or `dnf install libvirt qemu-kvm`) and run `systemctl start libvirtd.socket` (or virtqemud.socket)")
+	return waited
 }
 
-// call bounds RPCs, which have no timeout of their own. The only way to end
+// bounded limits RPCs, which have no timeout of their own. The only way to end
 // one is to close the connection. After an error, rpc may still be running, so
 // its results must not be read.
-func (c *Conn) call(ctx context.Context, limit time.Duration, rpc func() error) error {
+func (c *Conn) bounded(ctx context.Context, limit time.Duration, rpc func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- rpc() }()
 	select {
@@ -131,9 +117,10 @@ func (c *Conn) call(ctx context.Context, limit time.Duration, rpc func() error) 
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-time.After(limit):
-		c.socket.Close()
-		return problem.New(fmt.Sprintf("libvirt did not answer within %s", limit),
+		hung := problem.New(fmt.Sprintf("libvirt did not answer within %s", limit),
 			"see `journalctl -u libvirtd -u virtqemud`, restart the daemon, and run hydra again")
+		c.wire.cut(hung)
+		return hung
 	}
 }
 

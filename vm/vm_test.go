@@ -1,10 +1,12 @@
 package vm
 
 import (
+	"io"
 	"net"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"libvirt.org/go/libvirtxml"
@@ -68,18 +70,17 @@ func TestTheURIChoosesTheSocket(t *testing.T) {
 	}
 }
 
-func TestACallThatHangsEndsAndClosesTheConnection(t *testing.T) {
-	ours, silent := net.Pipe()
-	defer silent.Close()
-	released := make(chan error)
-	err := (&Conn{socket: ours}).call(t.Context(), time.Millisecond, func() error {
-		_, err := ours.Read(make([]byte, 1))
-		released <- err
-		return err
+func TestAHungDaemonIsGivenUpOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ours, daemon := net.Pipe()
+		hungUp := make(chan error)
+		go func() { _, err := io.Copy(io.Discard, daemon); hungUp <- err }()
+		start := time.Now()
+		_, err := connect(t.Context(), func() (net.Conn, error) { return ours, nil })
+		if err == nil || !strings.Contains(err.Error(), "did not answer") || time.Since(start) != callLimit || <-hungUp != nil {
+			t.Errorf("got %v after %s", err, time.Since(start))
+		}
 	})
-	if err == nil || !strings.Contains(err.Error(), "did not answer") || <-released == nil {
-		t.Errorf("got %v", err)
-	}
 }
 
 func TestFreePorts(t *testing.T) {

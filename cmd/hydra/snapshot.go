@@ -21,6 +21,7 @@ import (
 	"hydra/internal/host"
 	"hydra/internal/problem"
 	"hydra/internal/software"
+	"hydra/internal/steps"
 	"hydra/internal/sysfs"
 )
 
@@ -108,6 +109,13 @@ func snapshotOfThisHost(ctx context.Context) (*capture.Snapshot, host.Facts, err
 	snapshot.Software = software.ReadLive(state)
 	// NVML comes last: it opens the GPUs, and hydra would be listed as holding them.
 	snapshot.NVML = askNVML(ctx, state.Topology, 20*time.Second)
+	for _, entry := range state.Journal {
+		// A persisted lab holds its user data, and a snapshot is made to be passed on.
+		if entry.Kind == steps.KindFile {
+			delete(entry.Before, "content")
+			delete(entry.After, "content")
+		}
+	}
 	snapshot.Facts, err = json.Marshal(state.Facts)
 	return snapshot, state.Facts, errors.Join(err, ctx.Err())
 }

@@ -28,6 +28,7 @@ func newUpCommand() *cobra.Command {
 	dryRunFlag(cmd, &options.DryRun)
 	persistFlag(cmd, &options.Persist)
 	cmd.Flags().DurationVar(&options.BootTimeout, "timeout", 5*time.Minute, "how long to wait for the guests")
+	cmd.Flags().BoolVar(&options.NoWait, "no-wait", false, "return once the VMs are started, without checking their guests")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if options.BootTimeout <= 0 {
 			return withHelpHint(cmd, errors.New("--timeout must be longer than zero, such as 10m"))
@@ -58,9 +59,12 @@ func newUpCommand() *cobra.Command {
 		if options.DryRun || *output == "json" {
 			return writePlan(out, *output, plan)
 		}
-		if len(plan.Steps) == 0 {
+		switch {
+		case options.NoWait:
+			fmt.Fprintf(out, "%s is started; `hydra status` shows when its guests are ready.\n", plan.Lab)
+		case len(plan.Steps) == 0:
 			fmt.Fprintf(out, "%s is up; nothing changed.\n", plan.Lab)
-		} else {
+		default:
 			fmt.Fprintf(out, "%s is up.\n", plan.Lab)
 		}
 		writePlacement(out, plan)

@@ -121,8 +121,7 @@ func planFor(ctx context.Context, session *Session, observe func() (*host.State,
 			return state, plan, err
 		}
 		if plan.Release && len(plan.Steps) == 0 {
-			session.run.Owner = plan.Owner // releasing takes them back anyway
-			return state, plan, nil
+			return state, plan, session.TakeOver(plan.Owner)
 		}
 		if recovered, err := session.ActAs(ctx, plan.Owner); err != nil || !recovered {
 			return state, plan, err

@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"hydra/internal/journal"
+	"hydra/internal/problem"
 	"hydra/internal/steps"
 	"hydra/vm"
 )
@@ -40,7 +42,7 @@ func Begin(ctx context.Context, conn *vm.Conn, options Options) (*Session, error
 		return nil, err
 	}
 	s := &Session{report: options.Report}
-	s.host = &steps.Host{Libvirt: conn, Grace: rollbackGrace, Patience: cmp.Or(options.Patience, DefaultPatience), Warn: say}
+	s.host = &steps.Host{Libvirt: conn, Grace: steps.ShutdownGrace, Patience: cmp.Or(options.Patience, DefaultPatience), Warn: say}
 	s.run = &journal.Run{Journal: opened, Catalog: s.host.Catalog(), Report: s.reportStep}
 	return s, nil
 }
@@ -48,11 +50,17 @@ func Begin(ctx context.Context, conn *vm.Conn, options Options) (*Session, error
 // ActAs sets whose changes follow, and takes back what a killed run of that
 // owner left half done. It reports whether there was any such thing.
 func (s *Session) ActAs(ctx context.Context, owner string) (recovered bool, err error) {
-	s.run.Owner = owner
-	if err := s.run.Forget(steps.Transient); err != nil {
+	if err := s.TakeOver(owner); err != nil {
 		return false, err
 	}
 	return s.run.Recover(ctx)
+}
+
+// TakeOver is ActAs for a run that goes on to Release, which takes back what
+// was left half done in its proper turn.
+func (s *Session) TakeOver(owner string) error {
+	s.run.Owner = owner
+	return s.run.Forget(steps.Transient)
 }
 
 // Close releases the lock.
@@ -84,13 +92,17 @@ func (s *Session) Apply(ctx context.Context, list []journal.Step, shared []journ
 	}
 	if ctx.Err() != nil {
 		err = errors.New("interrupted")
+	} else if strings.Contains(strings.ToLower(err.Error()), syscall.ENOSPC.Error()) {
+		// libvirt passes only the text on.
+		err = problem.New(err.Error(), "free some space on that disk; guests' disks are in "+vm.ImageDir)
 	}
-	if !s.run.Changed() {
+	if len(s.run.Own()) == 0 {
 		return err
 	}
 	s.report("", "undoing this run's changes", true)
+	s.host.Grace = rollbackGrace
 	if undoErr := s.run.Rollback(ctx); undoErr != nil {
-		return fmt.Errorf("%w\nsome of this run's changes remain in the journal: %w", err, undoErr)
+		return fmt.Errorf("%w\nundoing failed too: %w%s", err, undoErr, remains(s.run.Own()))
 	}
 	return fmt.Errorf("%w\nthis run's changes were undone", err)
 }
@@ -103,10 +115,20 @@ func (s *Session) Release(ctx context.Context, purge bool) error {
 		s.host.Grace = 0
 	}
 	err := s.run.Release(ctx, purge)
-	if err != nil && ctx.Err() != nil {
-		return errors.New("interrupted; run the same command again to finish")
+	if err == nil {
+		return nil
+	} else if ctx.Err() != nil {
+		err = errors.New("interrupted; run the same command again to finish")
 	}
-	return err
+	return fmt.Errorf("%w%s", err, remains(s.run.Remaining(purge)))
+}
+
+func remains(entries []*journal.Entry) string {
+	text := "\nthe journal keeps what is left to do:"
+	for _, entry := range entries {
+		text += "\n  " + entry.Undo
+	}
+	return text
 }
 
 // ReleaseOnly undoes the owner's changes to these keys.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -34,6 +35,11 @@ type Run struct {
 // Apply makes the steps in order. When ctx ends it stops between two steps,
 // never within one. The caller finishes with Commit or Rollback.
 func (r *Run) Apply(ctx context.Context, steps []Step) error {
+	if len(steps) > 0 {
+		if err := r.Journal.reserve(); err != nil {
+			return err
+		}
+	}
 	return inBatches(steps, r.together, func(step Step) error {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -84,6 +90,7 @@ func (r *Run) apply(ctx context.Context, step Step) error {
 func write(ctx context.Context, resource Resource, target string, have, change Value, payload any) error {
 	want := maps.Clone(have)
 	maps.Copy(want, change)
+	slog.DebugContext(ctx, "change", "target", target, "fields", slices.Sorted(maps.Keys(change)))
 	if err := resource.Write(ctx, target, want, payload); err != nil {
 		return err
 	}
@@ -172,6 +179,3 @@ func inBatches[T any](items []T, together func(a, b T) bool, do func(T) error) e
 	}
 	return nil
 }
-
-// Changed says whether there is anything for Rollback to do.
-func (r *Run) Changed() bool { return len(r.made)+len(r.joined) > 0 }

@@ -318,3 +318,38 @@ func TestASecondRunWaitsAndNamesTheHolder(t *testing.T) {
 		t.Errorf("the holder was named %q", holder)
 	}
 }
+
+func TestADamagedJournalNamesItsCopyOnlyWhileThatIsCurrent(t *testing.T) {
+	w := newWorld(t, "x", "y")
+	w.up("lab", set("plain", "x", newA))
+	path := filepath.Join(w.dir, fileName)
+	offersCopy := func() bool { return strings.Contains(mending(path), copyName) }
+	journal, _ := os.ReadFile(path)
+	if spare, _ := os.ReadFile(filepath.Join(w.dir, copyName)); !offersCopy() || string(spare) != string(journal) {
+		t.Errorf("after a run, the copy is %s", spare)
+	}
+	w.beforeWrite = func(string) error {
+		if offersCopy() {
+			t.Error("a kill here would leave a stale copy")
+		}
+		return nil
+	}
+	w.up("lab", set("plain", "y", newA))
+}
+
+func FuzzDecode(f *testing.F) {
+	stored, _ := os.ReadFile("testdata/version1/" + fileName)
+	f.Add(stored)
+	f.Fuzz(func(t *testing.T, text []byte) {
+		entries, err := decode("/nowhere/"+fileName, text)
+		if err != nil && !strings.Contains(err.Error(), "fix: ") {
+			t.Errorf("no fix in %v", err)
+		}
+		for _, entry := range entries {
+			// Comparing a nested value would panic.
+			if !entry.Before.Holds(entry.Before) || !entry.After.Holds(entry.After) || len(Owned(entries, nil, entry.Owners[0], true)) == 0 {
+				t.Errorf("accepted %+v", entry)
+			}
+		}
+	})
+}

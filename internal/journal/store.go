@@ -12,8 +12,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/google/renameio/v2"
-
 	"hydra/internal/problem"
 )
 
@@ -23,6 +21,8 @@ const Dir = "/var/lib/hydra"
 const (
 	formatVersion = 1
 	fileName      = "journal.json"
+	// copyName exists only while it equals the journal.
+	copyName = "journal.copy"
 )
 
 // Entry is a step that was begun.
@@ -51,6 +51,8 @@ type Journal struct {
 
 	mu      sync.Mutex
 	entries []*Entry
+	// saved is what this run wrote last, or nil.
+	saved []byte
 }
 
 // Open waits for the host's lock and loads the journal. If another run holds
@@ -72,11 +74,17 @@ func Open(ctx context.Context, dir string, waiting func(holder string)) (*Journa
 		lock.Close()
 		return nil, err
 	}
+	removeTemporaries(dir)
 	return &Journal{dir: dir, boot: boot, lock: lock, entries: entries}, nil
 }
 
-// Close releases the lock.
-func (j *Journal) Close() error { return j.lock.Close() }
+// Close leaves a second copy, in case the first is damaged, and releases the lock.
+func (j *Journal) Close() error {
+	if j.saved != nil {
+		_ = j.writeFile(copyName, j.saved) // the journal itself is safe
+	}
+	return j.lock.Close()
+}
 
 // Read returns the entries that still apply, oldest first, without locking.
 func Read(dir string) ([]*Entry, error) {
@@ -100,8 +108,16 @@ func load(dir, boot string) ([]*Entry, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	entries, err := decode(path, text)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(entries, func(e *Entry) bool { return e.Boot != "" && e.Boot != boot }), nil
+}
+
+func decode(path string, text []byte) ([]*Entry, error) {
 	var doc document
-	err = json.Unmarshal(text, &doc)
+	err := json.Unmarshal(text, &doc)
 	if doc.Version > formatVersion {
 		return nil, problem.New(fmt.Sprintf("%s has format version %d, and this hydra knows only %d", path, doc.Version, formatVersion),
 			"use the newer hydra that wrote it")
@@ -110,10 +126,18 @@ func load(dir, boot string) ([]*Entry, error) {
 		err = doc.check()
 	}
 	if err != nil {
-		return nil, problem.New(fmt.Sprintf("%s is damaged: %v", path, err),
-			"repair it or restore it from a backup; moving it away makes hydra forget what it has to undo")
+		return nil, problem.New(fmt.Sprintf("%s is damaged: %v", path, err), mending(path))
 	}
-	return slices.DeleteFunc(doc.Entries, func(e *Entry) bool { return e.Boot != "" && e.Boot != boot }), nil
+	return append([]*Entry{}, doc.Entries...), nil
+}
+
+func mending(path string) string {
+	spare := filepath.Join(filepath.Dir(path), copyName)
+	var doc document
+	if text, err := os.ReadFile(spare); err == nil && json.Unmarshal(text, &doc) == nil && doc.check() == nil {
+		return "the last run left a whole copy: `cp " + spare + " " + path + "`"
+	}
+	return "repair it or restore it from a backup; moving it away makes hydra forget what it has to undo"
 }
 
 func (d document) check() error {
@@ -150,20 +174,7 @@ func (j *Journal) update(change func()) error {
 	if err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(filepath.Join(j.dir, fileName), append(text, '\n'), 0o600, renameio.WithTempDir(j.dir)); err != nil {
-		return fmt.Errorf("write the journal: %w", err)
-	}
-	return SyncDir(j.dir)
-}
-
-// SyncDir makes a rename or removal in a folder survive a power cut.
-func SyncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return j.save(append(text, '\n'))
 }
 
 func (j *Journal) remove(entry *Entry) {

@@ -31,20 +31,29 @@ func newestFirst(entries []*Entry, wanted func(*Entry) bool) []*Entry {
 
 // Release undoes the owner's changes, newest first. Kept ones go only with purge.
 func (r *Run) Release(ctx context.Context, purge bool) error {
-	return r.undoAll(ctx, Owned(r.Journal.entries, r.Catalog, r.Owner, purge))
+	return r.undoAll(ctx, r.Remaining(purge))
 }
 
 // ReleaseOnly is Release for the owner's changes to these keys.
 func (r *Run) ReleaseOnly(ctx context.Context, keys []Key) error {
-	owned := Owned(r.Journal.entries, r.Catalog, r.Owner, false)
-	return r.undoAll(ctx, slices.DeleteFunc(owned, func(e *Entry) bool { return !slices.Contains(keys, e.Key) }))
+	return r.undoAll(ctx, slices.DeleteFunc(r.Remaining(false), func(e *Entry) bool { return !slices.Contains(keys, e.Key) }))
 }
 
 // Rollback undoes what this run did, even if ctx has ended.
 func (r *Run) Rollback(ctx context.Context) error {
-	return r.undoAll(context.WithoutCancel(ctx), newestFirst(r.Journal.entries, func(e *Entry) bool {
-		return slices.Contains(r.made, e) || slices.Contains(r.joined, e)
-	}))
+	return r.undoAll(context.WithoutCancel(ctx), r.Own())
+}
+
+// Own returns this run's changes that still stand, newest first.
+func (r *Run) Own() []*Entry {
+	return newestFirst(r.Journal.entries, func(e *Entry) bool {
+		return e.OwnedBy(r.Owner) && (slices.Contains(r.made, e) || slices.Contains(r.joined, e))
+	})
+}
+
+// Remaining returns what Release has yet to undo.
+func (r *Run) Remaining(purge bool) []*Entry {
+	return Owned(r.Journal.entries, r.Catalog, r.Owner, purge)
 }
 
 // Recover undoes the owner's steps that an earlier run left half made or half

@@ -59,6 +59,8 @@ type planner struct {
 	// existing holds this lab's domains by VM name; others holds other labs'.
 	existing map[string]*record.Machine
 	others   []*record.Machine
+	// robbed is true for an existing VM that lacks one of its devices.
+	robbed map[string]bool
 	// ports holds the PFs that were considered, by address.
 	ports map[string]*port
 	// settings is what the lab wants of each VF, by its step target.
@@ -76,7 +78,7 @@ type planner struct {
 func newPlanner(input Input) (*planner, error) {
 	p := &planner{
 		Input: input, Plan: Plan{reasons: map[string]string{}}, existing: map[string]*record.Machine{}, ports: map[string]*port{},
-		settings: map[string]vf.Settings{}, shapes: map[*record.Machine]*shape{}, wanted: map[journal.Key]bool{},
+		settings: map[string]vf.Settings{}, shapes: map[*record.Machine]*shape{}, wanted: map[journal.Key]bool{}, robbed: map[string]bool{},
 	}
 	machines, err := record.All(input.Host.Libvirt)
 	if err != nil {
@@ -88,6 +90,9 @@ func newPlanner(input Input) (*planner, error) {
 		} else {
 			p.others = append(p.others, machine)
 		}
+	}
+	for name, machine := range p.existing {
+		p.robbed[name] = p.lacksDevice(machine)
 	}
 	p.Host = p.withoutOwnClaims()
 	return p, nil
@@ -101,8 +106,8 @@ func Make(input Input) (*Plan, error) {
 	}
 	p.listUnchecked()
 	for _, stage := range []func() error{
-		p.checkNames, p.place, p.placeManagement, p.checkHypervisor, p.planShapes,
-		p.planStops, p.planMemory, p.planDevices, p.planGuests,
+		p.checkNames, p.checkCards, p.place, p.recordCards, p.placeManagement, p.checkHypervisor, p.planShapes,
+		p.checkPaused, p.planStops, p.planMemory, p.planDevices, p.planGuests,
 	} {
 		if err := stage(); err != nil {
 			return nil, err
@@ -121,6 +126,8 @@ func (p *planner) note(format string, args ...any) {
 		p.Notes = append(p.Notes, note)
 	}
 }
+
+func (p *planner) isCapture() bool { return p.Setups == nil }
 
 func (p *planner) lacks(fact topology.Fact) bool { return p.Host.Topology.Unknown[fact] != "" }
 

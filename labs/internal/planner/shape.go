@@ -63,7 +63,7 @@ func (p *planner) planShapes() error {
 		p.shapes[machine] = s
 		if old := p.existing[machine.Name]; old != nil {
 			machine.Bound, machine.Seed = old.Bound, old.Seed
-			if p.Setups == nil {
+			if p.isCapture() {
 				machine.Setup = old.Setup
 			}
 		}

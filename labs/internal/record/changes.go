@@ -24,6 +24,7 @@ func (m *Machine) Changes(old *Machine) []string {
 		{"memory", m.Memory == old.Memory && m.PageSize == old.PageSize},
 		{"GPUs", slices.Equal(m.GPUs, old.GPUs) && slices.Equal(m.NVSwitches, old.NVSwitches)},
 		{"NICs", slices.EqualFunc(m.NICs, old.NICs, sameToTheGuest)},
+		{"devices, one of which was taken from it", m.Repairs == old.Repairs},
 		{"firmware", m.UEFI == old.UEFI},
 		{"pinning", m.Pinned == old.Pinned},
 		{"management address", reflect.DeepEqual(m.Management, old.Management)},

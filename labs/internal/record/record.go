@@ -33,6 +33,10 @@ type Machine struct {
 	GPUs       []string `json:"gpus,omitempty"`
 	NVSwitches []string `json:"nvswitches,omitempty"`
 	NICs       []NIC    `json:"nics"`
+	// Cards has what sat at each of those PCI addresses.
+	Cards map[string]Card `json:"cards,omitempty"`
+	// Repairs counts how often the domain had to be given its devices again.
+	Repairs int `json:"repairs,omitempty"`
 
 	UEFI     bool   `json:"uefi,omitempty"`
 	PageSize uint64 `json:"page_size,omitempty"`
@@ -50,6 +54,14 @@ type Machine struct {
 	// Setup is the digest of its guest.Setup, and Seed is the name of its seed.
 	Setup string `json:"setup"`
 	Seed  string `json:"seed"`
+}
+
+// Card tells a device from another that was put in its slot. Serial and MAC are
+// digests, so that snapshots do not give them away, and are empty if unknown.
+type Card struct {
+	Model  string `json:"model"`
+	Serial string `json:"serial,omitempty"`
+	MAC    string `json:"mac,omitempty"`
 }
 
 // NIC is one placed interface.

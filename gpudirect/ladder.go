@@ -50,14 +50,15 @@ func Measure(ctx context.Context, links []Link, options Options) (*Report, error
 	if err := options.Check(); err != nil {
 		return nil, err
 	}
-	var ladders []*ladder
+	var ladders, unsettled []*ladder
 	for _, link := range links {
 		l := newLadder(link, options)
 		if ladders = append(ladders, l); link.Settled == nil {
-			l.climb(ctx)
+			unsettled = append(unsettled, l)
 		}
 	}
-	if !options.Quick {
+	climbSideBySide(ctx, unsettled, max(1, options.Concurrent), (*ladder).climb)
+	if !options.Quick && options.Concurrent == 0 {
 		runTogether(ctx, ladders)
 	}
 	report := &Report{Schema: reportVersion, Results: []Result{}}

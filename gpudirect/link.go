@@ -30,7 +30,7 @@ type Endpoint struct {
 	Hydra string
 	// Run runs a command there without a shell, and ends it when ctx ends. It
 	// returns everything printed; the error is for a command that could not run.
-	Run func(ctx context.Context, command ...string) (output string, exitCode int, err error)
+	Run func(ctx context.Context, command ...string) (output string, exitCode int, err error) `json:"-"`
 }
 
 // Link is two ends to measure between.
@@ -71,7 +71,10 @@ type Options struct {
 	// Sweep adds the bandwidth by message size.
 	Sweep      bool
 	Thresholds Thresholds
-	// Progress, if set, is told of each test as it begins.
+	// Concurrent, if set, is how many links may be measured at once, so long as they
+	// share no card, port or GPU. They are then not run all together at the end.
+	Concurrent int
+	// Progress, if set, is told of each test as it begins, from any goroutine.
 	Progress func(message string)
 }
 

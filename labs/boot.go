@@ -11,9 +11,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"hydra/gpudirect"
 	"hydra/internal/guest"
+	"hydra/internal/host"
 	"hydra/internal/poll"
 	"hydra/internal/problem"
+	"hydra/internal/rails"
+	"hydra/labs/internal/planner"
 	"hydra/labs/internal/record"
 	"hydra/vm"
 )
@@ -118,6 +122,27 @@ func guestLacks(ctx context.Context, shell *guest.Shell, machine *record.Machine
 		}
 	}
 	return report, nil, nil
+}
+
+// awaitEndpoints waits for the host's own ports, whose links take some seconds.
+func awaitEndpoints(ctx context.Context, endpoints []*planner.Endpoint, options Options) error {
+	for _, endpoint := range endpoints {
+		var lack error
+		err := poll.Until(ctx, min(time.Minute, cmp.Or(options.BootTimeout, time.Minute)), func() (bool, error) {
+			state, err := host.ObserveWith(ctx, nil)
+			if err == nil {
+				_, lack = rails.At(state, gpudirect.Endpoint{}, endpoint.Address.Addr())
+			}
+			return lack == nil, err
+		})
+		if errors.Is(err, poll.ErrTimeout) {
+			return problem.New(problem.Cause(lack), "check the cable and, on InfiniBand, the subnet manager; or name another `interface:`")
+		} else if err != nil {
+			return err
+		}
+		options.report(Event{Message: "RDMA is ready at " + endpoint.Address.Addr().String(), Finished: true})
+	}
+	return nil
 }
 
 // consoleTail is read before a rollback removes the log.

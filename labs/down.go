@@ -32,11 +32,11 @@ func Down(ctx context.Context, name string, options Options) (*Teardown, error) 
 	if options.DryRun {
 		return teardownOf(name, options.Purge)
 	}
-	conn, err := vm.Connect(ctx)
+	conn, hangUp, err := connectLibvirt(ctx, name, false)
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close()
+	defer hangUp()
 	session, err := options.begin(ctx, conn)
 	if err != nil {
 		return nil, err
@@ -100,6 +100,9 @@ func releaseAttachments(ctx context.Context, session *change.Session, undone []S
 
 // checkGone keeps Down from claiming success when the journal was lost.
 func checkGone(ctx context.Context, conn *vm.Conn, name string) error {
+	if conn == nil {
+		return nil
+	}
 	inventory, err := conn.Inventory(ctx)
 	if err != nil {
 		return err

@@ -15,10 +15,19 @@ import (
 	"hydra/vm"
 )
 
+func (l *Lab) bareInput(state *host.State) planner.Input {
+	input := planner.Input{Lab: l.file, Host: state}
+	if l.stored != nil {
+		input.Allotted = l.stored.Allotted
+	}
+	return input
+}
+
 // inputFor reads the files that the lab names. Images that have yet to be
 // downloaded are left out.
 func (l *Lab) inputFor(state *host.State) (planner.Input, error) {
-	input := planner.Input{Lab: l.file, Host: state, Images: map[labfile.Image]*image.Image{}, Setups: map[string]guest.Setup{}}
+	input := l.bareInput(state)
+	input.Images, input.Setups = map[labfile.Image]*image.Image{}, map[string]guest.Setup{}
 	var qemu *vm.Account
 	if state.Libvirt != nil {
 		qemu = state.Libvirt.QEMU
@@ -31,8 +40,8 @@ func (l *Lab) inputFor(state *host.State) (planner.Input, error) {
 	}
 	for _, machine := range l.file.VMs {
 		var err error
-		if l.restored != nil {
-			input.Setups[machine.Name] = l.restored.Setups[machine.Name]
+		if l.stored != nil {
+			input.Setups[machine.Name] = l.stored.Setups[machine.Name]
 		} else {
 			input.Setups[machine.Name], err = l.file.SetupOf(machine)
 			collect(err)

@@ -1,6 +1,6 @@
-// Package labs brings a lab file to life on the machine it runs on: it observes
-// the host, places the VMs, plans the changes, applies them through a journal,
-// and measures the result.
+// Package labs brings a lab file to life, on the machine it runs on or on the hosts
+// that the file names: it observes each host, places the VMs, plans the changes,
+// applies them through a journal, and measures the result.
 package labs
 
 import (
@@ -18,8 +18,11 @@ const schema = 1
 // Lab is a checked lab file.
 type Lab struct {
 	file *labfile.Lab
-	// restored is set at boot, when the lab comes from its own saved copy.
-	restored *persist.Lab
+	// stored is set when the lab comes with its files' contents: from the copy that
+	// was saved for boot, or from the machine that drives its hosts.
+	stored *persist.Lab
+	// atBoot says that it is the saved copy.
+	atBoot bool
 }
 
 // Load reads a lab file, and reports all its mistakes together.
@@ -49,10 +52,14 @@ const (
 	Hardware       Transport = record.Hardware
 	SoftRoCEVF     Transport = record.SoftRoCEVF
 	SoftRoCEVirtio Transport = record.SoftRoCEVirtio
+	// SoftRoCE is on a host's own interface.
+	SoftRoCE Transport = record.SoftRoCE
 )
 
 // Event is a piece of progress.
 type Event struct {
+	// Host is set in a lab that names its hosts.
+	Host string
 	// VM is empty for the host and the lab as a whole.
 	VM      string
 	Message string

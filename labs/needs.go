@@ -17,6 +17,9 @@ func (l *Lab) RequiresGPUDirect() bool {
 // consult runs the doctor's checks that concern a lab. What would stop it is an
 // error, and the rest become notes.
 func (l *Lab) consult(input doctor.Input, plan *planner.Plan) error {
+	if !l.hasVMs() {
+		return nil
+	}
 	input.Lab = &doctor.Lab{Name: l.Name(), RequiresGPUDirect: l.RequiresGPUDirect()}
 	for _, machine := range plan.Machines {
 		for _, gpu := range machine.GPUs {

@@ -1,7 +1,10 @@
 package labs
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 
 	"hydra/internal/guest"
 	"hydra/internal/persist"
@@ -13,13 +16,33 @@ import (
 // was persisted once stays so, with its latest file.
 func (l *Lab) planPersistence(ctx context.Context, plan *planner.Plan, setups map[string]guest.Setup, asked bool) error {
 	path := persist.LabPath(l.Name())
-	if l.restored != nil || (!asked && !persist.Has(path)) {
+	if l.atBoot || (!asked && !persist.Has(path)) {
 		return nil
 	}
-	saved := persist.Record{Lab: &persist.Lab{Name: l.Name(), Dir: l.file.Dir, Home: l.file.Home, File: l.file.Text, Setups: setups}}
-	steps, shared, err := persist.Steps(ctx, path, "the lab", saved)
+	steps, shared, err := persist.Steps(ctx, path, "the lab", persist.Record{Lab: cmp.Or(l.stored, l.saved(setups))})
 	plan.Steps, plan.Shared = append(plan.Steps, steps...), append(plan.Shared, shared...)
 	return err
+}
+
+func (l *Lab) saved(setups map[string]guest.Setup) *persist.Lab {
+	return &persist.Lab{Name: l.Name(), Dir: l.file.Dir, Home: l.file.Home, File: l.file.Text, Setups: setups}
+}
+
+func loadStored(stored *persist.Lab) (*Lab, error) {
+	if stored == nil {
+		return nil, errors.New("no lab was given")
+	}
+	file, err := labfile.Parse(persist.LabPath(stored.Name), stored.File)
+	if err != nil {
+		return nil, err
+	}
+	if file.Dir, file.Home = stored.Dir, stored.Home; stored.Host != "" {
+		file = file.On(stored.Host)
+	}
+	if file == nil {
+		return nil, fmt.Errorf("the lab %s has no host %s", stored.Name, stored.Host)
+	}
+	return &Lab{file: file, stored: stored}, nil
 }
 
 // Restore brings up every lab that was persisted. One that fails does not hold
@@ -30,12 +53,12 @@ func Restore(ctx context.Context, options Options) ([]*Plan, error) {
 		if record.Lab == nil {
 			return nil
 		}
-		file, err := labfile.Parse(persist.LabPath(record.Lab.Name), record.Lab.File)
+		lab, err := loadStored(record.Lab)
 		if err != nil {
 			return err
 		}
-		file.Dir, file.Home = record.Lab.Dir, record.Lab.Home
-		plan, err := (&Lab{file: file, restored: record.Lab}).Up(ctx, options)
+		lab.atBoot = true
+		plan, err := lab.Up(ctx, options)
 		if err == nil {
 			plans = append(plans, plan)
 		}

@@ -7,6 +7,7 @@ import (
 	"hydra/internal/doctor"
 	"hydra/internal/host"
 	"hydra/internal/journal"
+	"hydra/internal/policy"
 	"hydra/internal/sysfs"
 	"hydra/labs/internal/image"
 	"hydra/labs/internal/planner"
@@ -30,11 +31,13 @@ type Plan struct {
 	domains []vm.Spec
 }
 
-// Placement is one NIC of a VM with the GPU that it serves, or a GPU without a
-// NIC. What does not apply is empty.
+// Placement is one NIC of a VM with the GPU that it serves, a GPU without a NIC,
+// or a host's own endpoint, which has no VM. What does not apply is empty.
 type Placement struct {
-	VM  string `json:"vm"`
-	GPU string `json:"gpu"`
+	// Host is set in a lab that names its hosts.
+	Host string `json:"host,omitempty"`
+	VM   string `json:"vm"`
+	GPU  string `json:"gpu"`
 	// NIC is the PCI address of the PF. The VM has all of it if VF is nil.
 	NIC       string        `json:"nic"`
 	Path      topology.Path `json:"path"`
@@ -46,12 +49,15 @@ type Placement struct {
 	GUID      string        `json:"guid"`
 	VLAN      int           `json:"vlan"`
 	Transport Transport     `json:"transport"`
+	// LinkType is Ethernet or InfiniBand.
+	LinkType string `json:"link_type"`
 	// Reason says why, in a plan.
 	Reason string `json:"reason,omitempty"`
 }
 
 // Step is one change to the host.
 type Step struct {
+	Host    string `json:"host,omitempty"`
 	Kind    string `json:"kind"`
 	Target  string `json:"target"`
 	VM      string `json:"vm,omitempty"`
@@ -70,12 +76,14 @@ func stepOf(step journal.Step) Step {
 func (l *Lab) Plan(ctx context.Context) (*Plan, error) { return l.preview(ctx, Options{}) }
 
 func (l *Lab) preview(ctx context.Context, options Options) (*Plan, error) {
-	conn, err := vm.Connect(ctx)
-	if err == nil {
-		defer conn.Close()
-	} else if os.Geteuid() == 0 {
+	if err := l.requireOneHost(); err != nil {
 		return nil, err
 	}
+	conn, hangUp, err := connectLibvirt(ctx, l.Name(), l.hasVMs())
+	if err != nil && os.Geteuid() == 0 {
+		return nil, err
+	}
+	defer hangUp()
 	state, plan, err := l.planHere(ctx, conn, options)
 	if err != nil {
 		return nil, err
@@ -122,11 +130,16 @@ func (l *Lab) describe(state *host.State, made *planner.Plan) *Plan {
 	for _, entry := range made.Leftovers {
 		plan.Steps = append(plan.Steps, stepOf(entry.Reversed()))
 	}
+	for _, endpoint := range made.Endpoints {
+		placement := placementOf(state, "", endpoint.NIC)
+		placement.Reason = endpoint.Reason
+		plan.Placement = append(plan.Placement, placement)
+	}
 	for _, machine := range made.Machines {
 		served := map[string]bool{}
 		for _, nic := range machine.NICs {
 			served[nic.GPU] = true
-			placement := placementOf(state.Topology, machine, nic)
+			placement := placementOf(state, machine.Name, nic)
 			placement.Reason = made.Reason(machine, nic.GPU, nic.Interface)
 			plan.Placement = append(plan.Placement, placement)
 		}
@@ -139,15 +152,19 @@ func (l *Lab) describe(state *host.State, made *planner.Plan) *Plan {
 	return plan
 }
 
-func placementOf(hardware *topology.Host, machine *record.Machine, nic record.NIC) Placement {
+func placementOf(state *host.State, machine string, nic record.NIC) Placement {
 	placement := Placement{
-		VM: machine.Name, GPU: nic.GPU, NIC: nic.PF, Network: nic.Network, Interface: nic.Interface,
+		LinkType: "Ethernet", VM: machine, GPU: nic.GPU, NIC: nic.PF, Network: nic.Network, Interface: nic.Interface,
 		Address: nic.Address.String(), MAC: nic.MAC, GUID: nic.GUID, VLAN: nic.VLAN, Transport: Transport(nic.Transport),
 	}
 	if nic.HasVF() {
 		placement.VF = &nic.VF
 	}
-	if gpu, pf := hardware.Device(nic.GPU), hardware.Device(nic.PF); gpu != nil && pf != nil {
+	gpu, pf := state.Topology.Device(nic.GPU), state.Topology.Device(nic.PF)
+	if nic.GUID != "" || (pf != nil && policy.IsInfiniBand(state, pf)) {
+		placement.LinkType = "InfiniBand"
+	}
+	if gpu != nil && pf != nil {
 		placement.Path = topology.PathBetween(gpu, pf)
 	}
 	return placement

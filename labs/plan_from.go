@@ -13,29 +13,46 @@ import (
 // PlanFrom places the lab on a captured machine, and asks this one nothing.
 // source is what `hydra plan --from` takes, and "-" reads stdin. Whatever the
 // capture lacks, images always among it, is listed in Plan.Unchecked.
+//
+// For a lab that names its hosts, source is a folder with a capture of each, and
+// the results are as with Cluster.Plan.
 func (l *Lab) PlanFrom(source string, stdin io.Reader) (*Plan, error) {
+	if len(l.file.Hosts) > 0 {
+		return l.planFromFolder(source)
+	}
+	machine, err := openCaptive(source, stdin)
+	if err != nil {
+		return nil, err
+	}
+	return l.planOn(machine.State, machine.files)
+}
+
+// captive is a captured machine.
+type captive struct {
+	*host.State
+	files fs.FS
+}
+
+func openCaptive(source string, stdin io.Reader) (*captive, error) {
 	opened, err := capture.Open(source, stdin)
 	if err != nil {
 		return nil, err
 	}
 	state, err := opened.State()
-	if err != nil {
-		return nil, err
-	}
-	return l.planOn(state, opened.Files)
+	return &captive{state, opened.Files}, err
 }
 
 func captured(source string, stdin io.Reader) (*host.State, error) {
-	opened, err := capture.Open(source, stdin)
+	machine, err := openCaptive(source, stdin)
 	if err != nil {
 		return nil, err
 	}
-	return opened.State()
+	return machine.State, nil
 }
 
 // planOn reads no file that the lab names, since those are on the other machine.
 func (l *Lab) planOn(state *host.State, files fs.FS) (*Plan, error) {
-	plan, err := planner.Make(planner.Input{Lab: l.file, Host: state})
+	plan, err := planner.Make(l.bareInput(state))
 	if err == nil {
 		err = l.consult(doctor.Input{State: state, Files: files}, plan)
 	}

@@ -5,15 +5,12 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
 
 	"hydra/internal/change"
-	"hydra/internal/guest"
 	"hydra/internal/host"
 	"hydra/internal/journal"
 	"hydra/internal/problem"
-	"hydra/labs/internal/record"
-	"hydra/vm"
+	"hydra/labs/internal/planner"
 )
 
 // Report is the state of labs on this host.
@@ -25,11 +22,22 @@ type Report struct {
 // LabStatus is the state of one lab.
 type LabStatus struct {
 	Name string `json:"name"`
-	// State is up (every guest has its RDMA), down (it has no domain) or degraded.
+	// State is up (every guest has its RDMA), down (it has no domain or endpoint) or degraded.
 	State string     `json:"state"`
 	VMs   []VMStatus `json:"vms"`
 	// Drift is what Up would change or refuse; nil unless the lab's file was given.
 	Drift []string `json:"drift"`
+	// Endpoints are the hosts' own.
+	Endpoints []NICStatus `json:"endpoints,omitempty"`
+	// Hosts is set for a lab that names its hosts.
+	Hosts []HostStatus `json:"hosts,omitempty"`
+}
+
+// HostStatus is the state of one host's part of a lab.
+type HostStatus struct {
+	Name string `json:"name"`
+	// State is as a lab's, or unknown for a host that did not answer.
+	State string `json:"state"`
 }
 
 // VMStatus is the state of one guest.
@@ -53,89 +61,9 @@ type NICStatus struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-// inspected is a lab's VM with what it says about itself, or why it says nothing.
-type inspected struct {
-	*record.Machine
-	state string
-	shell *guest.Shell
-	view  *guest.Report
-	err   error
-}
-
-// port returns the RDMA device behind a NIC, or why it cannot be used.
-func (g inspected) port(nic record.NIC) (guest.RDMAPort, string) {
-	if g.err != nil {
-		return guest.RDMAPort{}, problem.Cause(g.err)
-	}
-	port, found := g.view.Port(nic.Guest())
-	switch {
-	case !found:
-		return port, cmp.Or(g.view.Failure, "no RDMA device has the address "+nic.Address.Addr().String())
-	case !port.Active:
-		return port, "the port of " + port.Device + " is not active"
-	}
-	return port, ""
-}
-
-// inspection is a connection and the guests of one lab, or of all.
-type inspection struct {
-	conn   *vm.Conn
-	state  *host.State
-	guests []inspected
-}
-
-func inspect(ctx context.Context, name, purpose string) (*inspection, error) {
-	if err := host.RequireRoot(purpose); err != nil {
-		return nil, err
-	}
-	conn, err := vm.Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	found := &inspection{conn: conn}
-	if err := found.load(ctx, name); err != nil {
-		found.close()
-		return nil, err
-	}
-	return found, nil
-}
-
-func (i *inspection) close() {
-	for _, g := range i.guests {
-		g.shell.Close()
-	}
-	i.conn.Close()
-}
-
-func (i *inspection) load(ctx context.Context, name string) (err error) {
-	if i.state, err = host.ObserveWith(ctx, i.conn); err != nil {
-		return err
-	}
-	machines, err := record.All(i.state.Libvirt)
-	if err != nil {
-		return err
-	}
-	machines = slices.DeleteFunc(machines, func(m *record.Machine) bool { return name != "" && m.Lab != name })
-	// Shorter names first puts vm2 before vm10.
-	slices.SortStableFunc(machines, func(a, b *record.Machine) int { return len(a.Name) - len(b.Name) })
-	i.guests = make([]inspected, len(machines))
-	var asking sync.WaitGroup
-	for n, machine := range machines {
-		g := &i.guests[n]
-		*g = inspected{Machine: machine, state: i.state.Libvirt.Domain(machine.Domain()).State, shell: shellOf(i.conn, machine)}
-		if g.state != "running" {
-			g.err = problem.New("the VM is "+g.state, "")
-			continue
-		}
-		asking.Go(func() { g.view, g.err = g.shell.Inspect(ctx) })
-	}
-	asking.Wait()
-	return ctx.Err()
-}
-
 // Status reports on the lab of that name, or on every lab if name is empty.
 func Status(ctx context.Context, name string) (*Report, error) {
-	found, err := inspect(ctx, name, "ask the guests for their state")
+	found, err := inspect(ctx, name, "ask the guests for their state", false)
 	if err != nil {
 		return nil, err
 	}
@@ -145,33 +73,62 @@ func Status(ctx context.Context, name string) (*Report, error) {
 
 // Status is the function Status, with what differs from the lab's file.
 func (l *Lab) Status(ctx context.Context) (*Report, error) {
-	found, err := inspect(ctx, l.Name(), "ask the guests for their state")
+	if err := l.requireOneHost(); err != nil {
+		return nil, err
+	}
+	status, err := l.status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &Report{Schema: schema, Labs: []LabStatus{status.LabStatus}}, nil
+}
+
+func (l *Lab) status(ctx context.Context) (*statusReply, error) {
+	found, err := inspect(ctx, l.Name(), "ask the guests for their state", l.hasVMs())
 	if err != nil {
 		return nil, err
 	}
 	defer found.close()
-	status := found.statusOf(l.Name())
+	untouched := len(change.Owned(found.state.Journal, change.LabOwner(l.Name()), false)) == 0
+	// If they cannot be placed, the plan below says why.
+	endpoints, _ := l.endpointsOn(found.state)
+	status := found.statusOf(l.Name(), endpoints)
 	status.Drift = []string{}
-	if status.State != stateDown {
-		_, plan, err := l.planHere(ctx, found.conn, Options{})
-		if err != nil {
-			status.Drift = append(status.Drift, problem.Cause(err))
-		} else {
-			for _, step := range l.describe(found.state, plan).Steps {
-				status.Drift = append(status.Drift, "up would "+step.Summary)
-			}
-		}
+	switch {
+	case untouched && len(status.VMs) == 0 && (l.hasVMs() || status.State == stateDegraded):
+		status.State, status.Endpoints = stateDown, nil
+	case untouched && l.file.Here != nil && len(l.file.Here.NICs)+len(status.VMs) == 0:
+		status.State = stateUp
+	default:
+		status.Drift = l.drift(ctx, found)
 	}
 	if len(status.Drift) > 0 {
 		status.State = stateDegraded
 	}
-	return &Report{Schema: schema, Labs: []LabStatus{status}}, nil
+	return &statusReply{status, untouched}, nil
+}
+
+func (l *Lab) drift(ctx context.Context, found *inspection) []string {
+	_, plan, err := l.planHere(ctx, found.conn, Options{})
+	if err != nil {
+		return []string{problem.Cause(err)}
+	}
+	drift := []string{}
+	for _, step := range l.describe(found.state, plan).Steps {
+		drift = append(drift, "up would "+step.Summary)
+	}
+	return drift
+}
+
+func (l *Lab) endpointsOn(state *host.State) ([]*planner.Endpoint, error) {
+	return planner.PlaceEndpoints(l.bareInput(state))
 }
 
 const (
 	stateUp       = "up"
 	stateDown     = "down"
 	stateDegraded = "degraded"
+	stateUnknown  = "unknown"
 )
 
 func (i *inspection) report(name string) (*Report, error) {
@@ -193,13 +150,21 @@ func (i *inspection) report(name string) (*Report, error) {
 	}
 	report := &Report{Schema: schema, Labs: []LabStatus{}}
 	for _, lab := range slices.Sorted(maps.Keys(names)) {
-		report.Labs = append(report.Labs, i.statusOf(lab))
+		report.Labs = append(report.Labs, i.statusOf(lab, planner.Endpoints(entries, lab)))
 	}
 	return report, nil
 }
 
-func (i *inspection) statusOf(lab string) LabStatus {
+func (i *inspection) statusOf(lab string, endpoints []*planner.Endpoint) LabStatus {
 	status := LabStatus{Name: lab, State: stateUp, VMs: []VMStatus{}}
+	for _, endpoint := range endpoints {
+		t := i.hostTerminal("", endpoint.NIC)
+		if t.Trouble != "" {
+			status.State = stateDegraded
+		}
+		status.Endpoints = append(status.Endpoints,
+			NICStatus{Placement: placementOf(i.state, "", t.NIC), RDMADevice: t.Endpoint.Device, Ready: t.Trouble == "", Problem: t.Trouble})
+	}
 	for _, g := range i.guests {
 		if g.Lab != lab {
 			continue
@@ -214,11 +179,11 @@ func (i *inspection) statusOf(lab string) LabStatus {
 				status.State = stateDegraded
 			}
 			machine.NICs = append(machine.NICs,
-				NICStatus{Placement: placementOf(i.state.Topology, g.Machine, nic), RDMADevice: port.Device, Ready: trouble == "", Problem: trouble})
+				NICStatus{Placement: placementOf(i.state, g.Name, nic), RDMADevice: port.Device, Ready: trouble == "", Problem: trouble})
 		}
 		status.VMs = append(status.VMs, machine)
 	}
-	if len(status.VMs) == 0 {
+	if len(status.VMs)+len(status.Endpoints) == 0 {
 		status.State = stateDown
 	}
 	return status

@@ -1,6 +1,7 @@
 package labs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -25,17 +26,17 @@ func (l *Lab) Up(ctx context.Context, options Options) (*Plan, error) {
 	if options.DryRun {
 		return l.preview(ctx, options)
 	}
-	if err := host.RequireRoot("bring a lab up"); err != nil {
+	if err := cmp.Or(l.requireOneHost(), host.RequireRoot("bring a lab up")); err != nil {
 		return nil, err
 	}
 	if err := l.download(ctx, options); err != nil {
 		return nil, err
 	}
-	conn, err := vm.Connect(ctx)
+	conn, hangUp, err := connectLibvirt(ctx, l.Name(), l.hasVMs())
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close()
+	defer hangUp()
 	session, err := options.begin(ctx, conn)
 	if err != nil {
 		return nil, err
@@ -54,10 +55,13 @@ func (l *Lab) Up(ctx context.Context, options Options) (*Plan, error) {
 	}
 	var warnings []string
 	err = session.Apply(ctx, made.Steps, made.Shared, func() (err error) {
-		if !options.NoWait {
-			warnings, err = awaitGuests(ctx, conn, made.Machines, options)
+		if options.NoWait {
+			return nil
 		}
-		return err
+		if warnings, err = awaitGuests(ctx, conn, made.Machines, options); err != nil {
+			return err
+		}
+		return awaitEndpoints(ctx, made.Endpoints, options)
 	})
 	if err != nil {
 		return nil, err

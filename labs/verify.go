@@ -6,15 +6,10 @@ import (
 	"slices"
 
 	"hydra/gpudirect"
-	"hydra/internal/guest"
 	"hydra/internal/problem"
-	"hydra/internal/rails"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 )
-
-// guestHydra is where the seed puts it.
-const guestHydra = "/usr/local/bin/hydra"
 
 // end is one guest's NIC.
 type end struct {
@@ -33,11 +28,14 @@ func Verify(ctx context.Context, name string, options gpudirect.Options) (*gpudi
 
 // Verify is the function Verify, held to what the file says now.
 func (l *Lab) Verify(ctx context.Context, options gpudirect.Options) (*gpudirect.Report, error) {
+	if err := l.requireOneHost(); err != nil {
+		return nil, err
+	}
 	return verify(ctx, l.Name(), l.file, options)
 }
 
 func verify(ctx context.Context, name string, file *labfile.Lab, options gpudirect.Options) (*gpudirect.Report, error) {
-	found, err := inspect(ctx, name, "run tests in the guests")
+	found, err := inspect(ctx, name, "run tests in the guests", true)
 	if err != nil {
 		return nil, err
 	}
@@ -76,11 +74,15 @@ func unproven(guests []inspected, file *labfile.Lab, pairs [][2]*end, results []
 		}
 		for _, gpu := range g.GPUs {
 			if required && !proven[gpu] {
-				unmet = append(unmet, fmt.Sprintf("%s requires GPUDirect, and it was not proven on the GPU %s", g.Name, gpu))
+				unmet = append(unmet, notProven(g.Name, gpu))
 			}
 		}
 	}
 	return unmet
+}
+
+func notProven(machine, gpu string) string {
+	return fmt.Sprintf("%s requires GPUDirect, and it was not proven on the GPU %s", machine, gpu)
 }
 
 // pairUp tests every NIC without testing every pair: each writes to the next VM's
@@ -120,32 +122,10 @@ func (e *end) hasGPU() bool { return e.nic.GPU != "" && e.nic.Transport == recor
 const repairFix = "see `hydra status`, and run `hydra up` to repair the lab"
 
 func (i *inspection) link(from, to *end) gpudirect.Link {
-	link := gpudirect.Link{Label: gpudirect.Label{From: from.guest.Name, Network: from.nic.Network, Rail: from.nic.Rail, Transport: from.nic.Transport}}
 	if to == nil {
-		to, link.Settled = from, gpudirect.Unmeasured(gpudirect.NotMeasured, "no other VM is on this network and VLAN", "add one to have something to measure against")
-	} else {
-		link.To = to.guest.Name
+		return linkBetween(i.guestTerminal(from.guest, from.nic), nil)
 	}
-	for n, side := range []*end{from, to} {
-		port, trouble := side.guest.port(side.nic)
-		if trouble != "" {
-			link.Settled = gpudirect.Unmeasured(gpudirect.Failed, side.guest.Name+": "+trouble, repairFix)
-		}
-		endpoint := gpudirect.Endpoint{
-			Name: side.guest.Name, Address: side.nic.Address.Addr(), Device: port.Device, GIDIndex: port.GIDIndex,
-			GPU: side.nic.GuestGPU, Port: side.nic.PF, Hydra: guestHydra,
-			// What the guest has counts, not only what was planned for it.
-			Hardware: side.nic.Transport == record.Hardware && !port.Software,
-			Run: func(ctx context.Context, command ...string) (string, int, error) {
-				output, err := side.guest.shell.Exec(ctx, command...)
-				return guest.Printable(output.Stdout + output.Stderr), output.ExitCode, err
-			},
-		}
-		if pf := i.state.Topology.Device(side.nic.PF); pf != nil {
-			endpoint.Card = rails.Card(pf)
-			endpoint.NICGbps, endpoint.GPUGbps = rails.Ceilings(pf, i.state.Topology.Device(side.nic.GPU))
-		}
-		link.Ends[n] = endpoint
-	}
+	link := linkBetween(i.guestTerminal(from.guest, from.nic), i.guestTerminal(to.guest, to.nic))
+	link.Rail = from.nic.Rail
 	return link
 }

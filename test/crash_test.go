@@ -30,7 +30,7 @@ const tinyGuest = "" +
 // tinyLab saves a lab of one such guest with a VF.
 func tinyLab(t *testing.T, r *rig.Rig, name, more string) string {
 	t.Helper()
-	r.Write(t, "/tmp/sector", fmt.Sprintf("%-510s\x55\xaa", tinyGuest))
+	r.Write(t, "/tmp/sector", tinyGuest+strings.Repeat("\x00", 510-len(tinyGuest))+"\x55\xaa")
 	r.Run(t, "[ -e /opt/tiny.img ] || { install -m 644 /tmp/sector /opt/tiny.img; truncate -s 1M /opt/tiny.img; }")
 	return writeLab(t, r, name, more+"networks: {rdma: {subnet: 192.168.100.0/24, vlan: 5, pf: "+pf0+"}}\nvms: {vm1: {image: /opt/tiny.img, memory: 128MiB}}")
 }

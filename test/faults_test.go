@@ -27,7 +27,9 @@ func TestFaultsLoseNothing(t *testing.T) {
 
 	// The journal gets a disk that can be filled, for the rest of the test.
 	r.Run(t, "mount -t tmpfs -o size=6M,mode=700 none /var/lib/hydra")
-	t.Cleanup(func() { r.Run(t, "rm -f /var/lib/hydra/filler; hydra down --purge first; hydra down --purge second; umount /var/lib/hydra") })
+	t.Cleanup(func() {
+		r.Run(t, "rm -f /var/lib/hydra/filler; hydra down --purge first; hydra down --purge second; umount /var/lib/hydra")
+	})
 	const fill = "cat /dev/zero >/var/lib/hydra/filler || true; "
 	t.Run("up refuses a full disk under the journal", func(t *testing.T) {
 		refusesUp(t, r, "{ "+fill+"} 2>/dev/null; trap 'rm /var/lib/hydra/filler' EXIT; hydra up "+first, 1, "is full")

@@ -27,6 +27,10 @@ type Bridge struct {
 	MTU int // 0 for libvirt's default
 	// Gateway, if set, is the host's address, where guests get NAT and DNS.
 	Gateway netip.Prefix
+	// Uplink, if set, is an interface of the host whose wire the guests join instead:
+	// through macvtap or, if UplinkIsBridge, as its ports.
+	Uplink         string
+	UplinkIsBridge bool
 }
 
 // StartNetwork defines and starts a network.
@@ -36,7 +40,12 @@ func (c *Conn) StartNetwork(ctx context.Context, name string, bridge Bridge) err
 		UUID:   ownUUID("network", name).String(),
 		Bridge: &libvirtxml.NetworkBridge{STP: "off"},
 	}
-	if bridge.MTU != 0 {
+	switch {
+	case bridge.UplinkIsBridge:
+		network.Forward, network.Bridge = &libvirtxml.NetworkForward{Mode: "bridge"}, &libvirtxml.NetworkBridge{Name: bridge.Uplink}
+	case bridge.Uplink != "":
+		network.Forward, network.Bridge = &libvirtxml.NetworkForward{Mode: "bridge", Interfaces: []libvirtxml.NetworkForwardInterface{{Dev: bridge.Uplink}}}, nil
+	case bridge.MTU != 0:
 		network.MTU = &libvirtxml.NetworkMTU{Size: uint(bridge.MTU)}
 	}
 	if bridge.Gateway.IsValid() {

@@ -45,7 +45,7 @@ you give --fix. With a lab file, it checks that lab's devices and needs.`,
 		Args:    cobra.MaximumNArgs(1),
 	}
 	d := &doctorCommand{
-		changer: &changer{cmd: cmd, output: outputFlag(cmd, "text", "json", "junit", "prometheus")}, from: fromFlag(cmd),
+		changer: &changer{cmd: cmd, output: outputFlag(cmd, "text", "json", "junit", "prometheus")}, from: fromFlag(cmd).addHostFlag(cmd),
 		role: choice{allowed: []string{string(doctor.Hypervisor), string(doctor.BareMetal), string(doctor.Guest)}},
 	}
 	flags := cmd.Flags()
@@ -55,6 +55,7 @@ you give --fix. With a lab file, it checks that lab's devices and needs.`,
 	flags.BoolVar(&d.fix, "fix", false, "show and apply the fixes that can be undone without a reboot")
 	flags.BoolVar(&d.undo, "undo", false, "take back every fix")
 	flags.BoolVarP(&d.yes, "yes", "y", false, "apply the fixes without asking")
+	parallelFlag(cmd)
 	persistFlag(cmd, &d.persist)
 	dryRunFlag(cmd, &d.options.DryRun)
 	cmd.RunE = func(_ *cobra.Command, args []string) error { return d.run(args) }
@@ -63,7 +64,11 @@ you give --fix. With a lab file, it checks that lab's devices and needs.`,
 
 func (d *doctorCommand) checkFlags(args []string) error {
 	switch {
-	case (d.fix || d.undo) && !d.from.isLive():
+	case d.from.host != "" && len(args) > 0:
+		return errors.New("--host goes without a lab; name the machine under `hosts:` in the lab file instead")
+	case d.from.host != "" && d.fix && !d.yes && !d.options.DryRun:
+		return errors.New("hydra cannot ask from another machine; see the fixes with --dry-run, and apply them with --yes")
+	case (d.fix || d.undo) && d.from.path != "":
 		return errors.New("a capture cannot be changed; run --fix or --undo on that machine")
 	case d.undo && (d.fix || d.persist || len(args) > 0):
 		return errors.New("--undo takes back every fix, and goes with neither --fix, --persist nor a lab")
@@ -79,14 +84,25 @@ func (d *doctorCommand) run(args []string) error {
 	if err := d.checkFlags(args); err != nil {
 		return withHelpHint(d.cmd, err)
 	}
-	if d.undo {
+	if d.from.host != "" && (d.fix || d.undo) {
+		return forward(d.cmd, d.from.host, argsOf(d.cmd.Context()))
+	} else if d.undo {
 		return d.undoFixes()
 	}
-	report, err := d.examine(args)
+	var lab *labs.Lab
+	var err error
+	if len(args) > 0 {
+		if lab, err = labs.Load(args[0]); err != nil {
+			return problem.WithFix(err, "or give a capture as --from "+args[0])
+		} else if len(lab.Hosts()) > 0 {
+			return d.runOnHosts(lab)
+		}
+	}
+	report, err := d.examine(lab)
 	if err == nil && d.fix {
 		var changed bool
 		if changed, err = d.applyFixes(report); changed && err == nil {
-			report, err = d.examine(args)
+			report, err = d.examine(lab)
 		}
 	}
 	if err != nil {
@@ -95,10 +111,14 @@ func (d *doctorCommand) run(args []string) error {
 	if err := d.write(report); err != nil {
 		return err
 	}
-	if report.Count(doctor.Fail) > 0 || (d.strict && report.Count(doctor.Warn, doctor.Unknown) > 0) {
+	if d.fails(report) {
 		return exitStatus(exitFailed)
 	}
 	return nil
+}
+
+func (d *doctorCommand) fails(report *doctor.Report) bool {
+	return report.Count(doctor.Fail) > 0 || (d.strict && report.Count(doctor.Warn, doctor.Unknown) > 0)
 }
 
 func (d *doctorCommand) write(report *doctor.Report) (err error) {
@@ -115,14 +135,8 @@ func (d *doctorCommand) write(report *doctor.Report) (err error) {
 	return err
 }
 
-func (d *doctorCommand) examine(args []string) (*doctor.Report, error) {
-	var lab *labs.Lab
+func (d *doctorCommand) examine(lab *labs.Lab) (*doctor.Report, error) {
 	var err error
-	if len(args) > 0 {
-		if lab, err = labs.Load(args[0]); err != nil {
-			return nil, problem.WithFix(err, "or give a capture as --from "+args[0])
-		}
-	}
 	var input doctor.Input
 	var piped bytes.Buffer // a lab's plan reads the capture again
 	if d.from.isLive() {
@@ -134,7 +148,8 @@ func (d *doctorCommand) examine(args []string) (*doctor.Report, error) {
 		return nil, err
 	}
 	if input.Role = doctor.Role(d.role.value); lab != nil {
-		input.Lab = d.needsOf(lab, &piped)
+		plan, obstacle := d.from.planLab(d.cmd.Context(), lab, &piped)
+		input.Lab = needsOf(lab, "", plan, obstacle)
 	}
 	return doctor.Examine(input), d.cmd.Context().Err()
 }
@@ -168,27 +183,29 @@ func examineThisHost(ctx context.Context) (input doctor.Input, err error) {
 	return input, nil
 }
 
-func (d *doctorCommand) examineCapture(piped io.Writer) (input doctor.Input, err error) {
-	stdin := d.from.stdin(d.cmd)
-	if stdin != nil {
-		stdin = io.TeeReader(stdin, piped)
+func (d *doctorCommand) examineCapture(piped io.Writer) (doctor.Input, error) {
+	if stdin := d.from.stdin(d.cmd); stdin != nil && d.from.host == "" {
+		return inputOf(capture.Open("-", io.TeeReader(stdin, piped)))
 	}
-	opened, err := capture.Open(d.from.path, stdin)
+	return inputOf(d.from.open(d.cmd))
+}
+
+func inputOf(opened *capture.Capture, err error) (doctor.Input, error) {
 	if err != nil {
-		return input, err
+		return doctor.Input{}, err
 	}
-	input = doctor.Input{Files: opened.Files, Software: opened.Installed(), NVML: opened.RecordedNVML()}
+	input := doctor.Input{Files: opened.Files, Software: opened.Installed(), NVML: opened.RecordedNVML()}
 	input.State, err = opened.State()
 	return input, err
 }
 
-func (d *doctorCommand) needsOf(lab *labs.Lab, piped io.Reader) *doctor.Lab {
-	needs := &doctor.Lab{Name: lab.Name(), RequiresGPUDirect: lab.RequiresGPUDirect()}
-	plan, obstacle := d.from.planLab(d.cmd.Context(), lab, piped)
-	needs.Obstacle = obstacle
+// needsOf takes the devices on one host, which is "" in a lab that names none.
+func needsOf(lab *labs.Lab, host string, plan *labs.Plan, obstacle error) *doctor.Lab {
+	needs := &doctor.Lab{Name: lab.Name(), RequiresGPUDirect: lab.RequiresGPUDirect(), Obstacle: obstacle}
 	for i := 0; plan != nil && i < len(plan.Placement); i++ {
-		placed := plan.Placement[i]
-		needs.Uses = append(needs.Uses, doctor.Use{GPU: placed.GPU, NIC: placed.NIC, Whole: placed.NIC != "" && placed.VF == nil})
+		if placed := plan.Placement[i]; placed.Host == host && placed.VM != "" {
+			needs.Uses = append(needs.Uses, doctor.Use{GPU: placed.GPU, NIC: placed.NIC, Whole: placed.NIC != "" && placed.VF == nil})
+		}
 	}
 	return needs
 }

@@ -42,12 +42,14 @@ func withProgress[T any](cmd *cobra.Command, options labs.Options, operation fun
 func progressTo(display *progress.Display) func(labs.Event) {
 	return func(event labs.Event) {
 		if event.Bytes > 0 {
-			display.Transfer(event.Message, event.Bytes, event.TotalBytes, event.Finished)
+			display.Transfer(onHost(event.Host, event.Message), event.Bytes, event.TotalBytes, event.Finished)
 		} else {
-			display.Report(event.VM, event.Message, event.Finished)
+			display.Report(cmp.Or(event.VM, event.Host), event.Message, event.Finished)
 		}
 	}
 }
+
+func onHost(host, text string) string { return strings.TrimPrefix(host+": "+text, ": ") }
 
 func dryRunFlag(cmd *cobra.Command, target *bool) {
 	cmd.Flags().BoolVar(target, "dry-run", false, "show what would change, and change nothing")
@@ -62,6 +64,8 @@ func placementCells(p labs.Placement) []string {
 	}
 	if p.VF != nil {
 		device = fmt.Sprintf("%s VF %d", p.NIC, *p.VF)
+	} else if p.VM == "" {
+		device = p.Interface
 	} else if p.NIC != "" {
 		device = p.NIC + " whole"
 	}
@@ -76,9 +80,9 @@ func placementCells(p labs.Placement) []string {
 func writePlacement(w io.Writer, plan *labs.Plan) {
 	var rows [][]string
 	for _, placement := range plan.Placement {
-		rows = append(rows, append([]string{placement.VM}, placementCells(placement)...))
+		rows = append(rows, append([]string{placement.Host, placement.VM}, placementCells(placement)...))
 	}
-	writeTable(w, append([]string{"VM"}, placementHeader...), rows)
+	writeTable(w, append([]string{"HOST", "VM"}, placementHeader...), rows)
 	writeNotes(w, plan.Notes)
 	if len(plan.Unchecked) > 0 {
 		fmt.Fprintln(w, "unchecked:", strings.Join(plan.Unchecked, ", "))
@@ -88,7 +92,7 @@ func writePlacement(w io.Writer, plan *labs.Plan) {
 func summariesOf(steps []labs.Step) []string {
 	var summaries []string
 	for _, step := range steps {
-		summaries = append(summaries, step.Summary)
+		summaries = append(summaries, onHost(step.Host, step.Summary))
 	}
 	return summaries
 }

@@ -34,6 +34,8 @@ type measurer struct {
 	relaxed   bool
 	baseline  string
 	tolerance float64
+	// asMatrix is for a lab of several hosts.
+	asMatrix bool
 }
 
 func newMeasurer(cmd *cobra.Command) *measurer {
@@ -134,12 +136,16 @@ func (m *measurer) write(report *gpudirect.Report) (err error) {
 		return benchview.JUnit(report).Write(out)
 	case "html":
 		picture := ""
-		if hardware, err := topology.Read(sysfs.Dir("/")); err == nil {
+		if hardware, err := topology.Read(sysfs.Dir("/")); err == nil && !m.asMatrix {
 			picture = topoview.New(hardware, false).SVG()
 		}
 		return benchview.HTML(out, report, picture, time.Now())
 	default:
-		_, err = io.WriteString(out, benchview.Text(report))
+		text := benchview.Text
+		if m.asMatrix {
+			text = benchview.Matrix
+		}
+		_, err = io.WriteString(out, text(report))
 	}
 	return err
 }

@@ -19,6 +19,7 @@ func newPlanCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}
 	from := fromFlag(cmd)
+	parallelFlag(cmd)
 	output := outputFlag(cmd, "text", "json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		plan, err := from.plan(cmd, args[0])
@@ -34,6 +35,9 @@ func (s *source) plan(cmd *cobra.Command, file string) (*labs.Plan, error) {
 	lab, err := labs.Load(file)
 	if err != nil {
 		return nil, err
+	}
+	if s.isLive() && len(lab.Hosts()) > 0 {
+		return withCluster(cmd, lab, everyHost, func(c *labs.Cluster) (*labs.Plan, error) { return c.Plan(cmd.Context()) })
 	}
 	return s.planLab(cmd.Context(), lab, s.stdin(cmd))
 }
@@ -52,7 +56,7 @@ func writePlan(w io.Writer, format string, plan *labs.Plan) error {
 	writePlacement(w, plan)
 	fmt.Fprintln(w, "\nWhy:")
 	for _, placement := range plan.Placement {
-		fmt.Fprintf(w, "  %s %s: %s\n", placement.VM, cmp.Or(placement.Interface, placement.GPU), placement.Reason)
+		fmt.Fprintf(w, "  %s %s: %s\n", cmp.Or(placement.VM, placement.Host), cmp.Or(placement.Interface, placement.GPU, placement.Network), placement.Reason)
 	}
 	fmt.Fprintln(w)
 	writeSummaries(w, summariesOf(plan.Steps))

@@ -21,7 +21,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(newTopoCommand(), newSnapshotCommand(), newDoctorCommand(), newNVMLCommand())
 	root.AddCommand(newInitCommand(), newPlanCommand(), newUpCommand(), newStatusCommand(), newVerifyCommand(), newDownCommand())
-	root.AddCommand(newProbeCommand(), newBenchCommand(), newHelperCommand())
+	root.AddCommand(newProbeCommand(), newBenchCommand(), newHelperCommand(), newAgentCommand())
 	root.AddCommand(newVFCommand(), newVMCommand(), newSoftRoCECommand(), newRestoreCommand())
 	root.SetFlagErrorFunc(withHelpHint)
 	markUsageErrors(root)

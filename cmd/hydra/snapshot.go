@@ -38,7 +38,7 @@ ATS and which processes hold a device.`,
   hydra snapshot --from host.snapshot --anonymize report.snapshot`,
 		Args: cobra.ExactArgs(1),
 	}
-	from := fromFlag(cmd)
+	from := fromFlag(cmd).addHostFlag(cmd)
 	cmd.Flag("from").Usage = "take it from a snapshot, a root folder or its tar, not this host; - is stdin"
 	anonymize := cmd.Flags().Bool("anonymize", false, "replace host names, serial numbers, MACs, GUIDs and addresses")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

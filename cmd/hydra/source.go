@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -9,12 +10,14 @@ import (
 
 	"hydra/internal/capture"
 	"hydra/internal/problem"
+	"hydra/internal/remote"
 	"hydra/internal/sysfs"
 	"hydra/topology"
 )
 
 // source is the --from flag: a capture, or this machine when it is not given.
-type source struct{ path string }
+// With --host it is a snapshot that is taken there.
+type source struct{ path, host string }
 
 func fromFlag(cmd *cobra.Command) *source {
 	from := &source{}
@@ -35,7 +38,12 @@ func (s *source) Set(path string) error {
 	return nil
 }
 
-func (s *source) isLive() bool { return s.path == "" }
+func (s *source) isLive() bool { return s.path == "" && s.host == "" }
+
+func (s *source) addHostFlag(cmd *cobra.Command) *source {
+	cmd.Flags().Var(destination{&s.host}, "host", hostHelp)
+	return s
+}
 
 // stdin returns standard input such that Ctrl-C ends the wait for it.
 func (s *source) stdin(cmd *cobra.Command) io.Reader {
@@ -55,7 +63,16 @@ func (s *source) stdin(cmd *cobra.Command) io.Reader {
 }
 
 func (s *source) open(cmd *cobra.Command) (*capture.Capture, error) {
-	return capture.Open(s.path, s.stdin(cmd))
+	if s.host == "" {
+		return capture.Open(s.path, s.stdin(cmd))
+	} else if s.path != "" {
+		return nil, withHelpHint(cmd, errors.New("give --from or --host, not both"))
+	}
+	snapshot, err := withAgent(cmd, s.host, func(agent *remote.Agent) ([]byte, error) { return agent.Snapshot(cmd.Context()) })
+	if err != nil {
+		return nil, err
+	}
+	return capture.Open("-", bytes.NewReader(snapshot))
 }
 
 func (s *source) topology(cmd *cobra.Command) (*topology.Host, error) {

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -21,14 +21,16 @@ func newStatusCommand() *cobra.Command {
 		Args:    cobra.MaximumNArgs(1),
 	}
 	output := outputFlag(cmd, "text", "json")
+	parallelFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		report, err := statusOf(cmd.Context(), args)
-		if err != nil {
+		// Beside a report, the error is that of the hosts that did not answer.
+		report, err := statusOf(cmd, args)
+		if report == nil {
 			return err
 		}
 		out := cmd.OutOrStdout()
 		if *output == "json" {
-			return writeJSON(out, report)
+			return cmp.Or(writeJSON(out, report), err)
 		}
 		if len(report.Labs) == 0 {
 			fmt.Fprintln(out, "There is no lab on this host.")
@@ -39,12 +41,13 @@ func newStatusCommand() *cobra.Command {
 			}
 			writeLabStatus(out, lab)
 		}
-		return nil
+		return err
 	}
 	return cmd
 }
 
-func statusOf(ctx context.Context, args []string) (*labs.Report, error) {
+func statusOf(cmd *cobra.Command, args []string) (*labs.Report, error) {
+	ctx := cmd.Context()
 	if len(args) == 0 {
 		return labs.Status(ctx, "")
 	}
@@ -55,6 +58,9 @@ func statusOf(ctx context.Context, args []string) (*labs.Report, error) {
 	if lab == nil {
 		return labs.Status(ctx, name)
 	}
+	if len(lab.Hosts()) > 0 {
+		return withCluster(cmd, lab, hostsThatAnswer, func(c *labs.Cluster) (*labs.Report, error) { return c.Status(ctx) })
+	}
 	return lab.Status(ctx)
 }
 
@@ -62,16 +68,27 @@ func writeLabStatus(w io.Writer, lab labs.LabStatus) {
 	fmt.Fprintf(w, "%s is %s.\n", lab.Name, lab.State)
 	var rows [][]string
 	var problems []string
+	add := func(nic labs.NICStatus, state, management string) {
+		rows = append(rows, slices.Concat([]string{nic.Host, nic.VM, state}, placementCells(nic.Placement), []string{nic.RDMADevice, management}))
+		if !nic.Ready {
+			problems = append(problems, cmp.Or(nic.VM, nic.Host, "the host")+": "+nic.Problem)
+		}
+	}
+	for _, endpoint := range lab.Endpoints {
+		add(endpoint, "", "")
+	}
 	for _, machine := range lab.VMs {
 		for _, nic := range machine.NICs {
-			rows = append(rows, slices.Concat([]string{machine.Name, machine.State}, placementCells(nic.Placement), []string{nic.RDMADevice, machine.Management}))
-			if !nic.Ready {
-				problems = append(problems, machine.Name+": "+nic.Problem)
-			}
+			add(nic, machine.State, machine.Management)
 		}
 	}
 	if len(rows) > 0 {
-		writeTable(w, slices.Concat([]string{"VM", "STATE"}, placementHeader, []string{"IN GUEST", "SSH"}), rows)
+		writeTable(w, slices.Concat([]string{"HOST", "VM", "STATE"}, placementHeader, []string{"PORT", "SSH"}), rows)
+	}
+	for _, host := range lab.Hosts {
+		if host.State != "up" && host.State != lab.State {
+			problems = append(problems, host.Name+": its part is "+host.State)
+		}
 	}
 	for _, line := range append(slices.Compact(problems), lab.Drift...) {
 		fmt.Fprintln(w, line)

@@ -30,7 +30,7 @@ ATS are unknown.`,
 			return nil
 		},
 	}
-	from := fromFlag(cmd)
+	from := fromFlag(cmd).addHostFlag(cmd)
 	format := outputFlag(cmd, "text", "matrix", "json", "svg", "dot", "nccl")
 	all := cmd.Flags().Bool("all", false, "show every PCI function, with ports and each VF")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

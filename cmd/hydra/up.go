@@ -29,6 +29,7 @@ func newUpCommand() *cobra.Command {
 	persistFlag(cmd, &options.Persist)
 	cmd.Flags().DurationVar(&options.BootTimeout, "timeout", 5*time.Minute, "how long to wait for the guests")
 	cmd.Flags().BoolVar(&options.NoWait, "no-wait", false, "return once the VMs are started, without checking their guests")
+	parallelFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if options.BootTimeout <= 0 {
 			return withHelpHint(cmd, errors.New("--timeout must be longer than zero, such as 10m"))
@@ -36,6 +37,15 @@ func newUpCommand() *cobra.Command {
 		lab, err := labs.Load(args[0])
 		if err != nil {
 			return err
+		}
+		up := lab.Up
+		if len(lab.Hosts()) > 0 {
+			cluster, err := connect(cmd, lab, everyHost)
+			if err != nil {
+				return err
+			}
+			defer cluster.Close()
+			up = cluster.Up
 		}
 		display := progress.New(cmd.ErrOrStderr())
 		options.Progress = func(event labs.Event) { progressTo(display)(event) }
@@ -50,7 +60,7 @@ func newUpCommand() *cobra.Command {
 				return goOn(cmd)
 			}
 		}
-		plan, err := lab.Up(cmd.Context(), options)
+		plan, err := up(cmd.Context(), options)
 		display.Close()
 		if err != nil {
 			return err

@@ -17,10 +17,22 @@ func newVerifyCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}
 	m := newMeasurer(cmd)
+	parallelFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		name, lab, err := resolveLab(args[0])
 		if err != nil {
 			return err
+		}
+		if lab != nil && len(lab.Hosts()) > 0 {
+			cluster, err := connect(cmd, lab, everyHost)
+			if err != nil {
+				return err
+			}
+			defer cluster.Close()
+			m.asMatrix = true
+			return m.run(func(options gpudirect.Options) (*gpudirect.Report, error) {
+				return cluster.Verify(cmd.Context(), options)
+			})
 		}
 		return m.run(func(options gpudirect.Options) (*gpudirect.Report, error) {
 			if lab != nil {

@@ -23,6 +23,9 @@ func newVFCommand() *cobra.Command {
 		Long:  "List, create, set up and delete SR-IOV VFs.\n\nA PF is named by its interface, its RDMA device or its PCI address.",
 	}
 	cmd.AddCommand(newVFListCommand(), newVFCreateCommand(), newVFSetCommand(), newVFDeleteCommand(), newVFFirmwareCommand())
+	for _, child := range cmd.Commands() {
+		forwardable(child)
+	}
 	return cmd
 }
 

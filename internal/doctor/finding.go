@@ -25,6 +25,8 @@ var Statuses = []Status{Fail, Warn, Unknown, Pass}
 
 // Finding is one cause, with everything that it affects.
 type Finding struct {
+	// Host is set in a report on several.
+	Host   string `json:"host,omitempty"`
 	Code   string `json:"code"`
 	Status Status `json:"status"`
 	// Subject is the devices, domains or "host", separated by commas.

@@ -24,6 +24,7 @@ const (
 
 // Pair is a GPU and a NIC.
 type Pair struct {
+	Host    string        `json:"host,omitempty"`
 	GPU     string        `json:"gpu"`
 	NIC     string        `json:"nic"`
 	Path    topology.Path `json:"path"`

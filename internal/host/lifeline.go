@@ -3,6 +3,7 @@ package host
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"strconv"
@@ -14,14 +15,22 @@ import (
 
 // markLifelines finds the interfaces whose loss would cut the host off.
 func markLifelines(network *Network, byIndex map[int]*Interface) error {
-	defaults, err := defaultRouteLinks()
+	defaults, err := defaultHops()
 	if err != nil {
 		return fmt.Errorf("list routes: %w", err)
 	}
-	for _, index := range defaults {
-		network.markLifeline(byIndex[index], "the default route")
+	anchor := func(ip net.IP) {
+		if address, ok := netip.AddrFromSlice(ip); ok {
+			network.Anchors = append(network.Anchors, address.Unmap())
+		}
+	}
+	for _, hop := range defaults {
+		anchor(hop.Gw)
+		network.markLifeline(byIndex[hop.LinkIndex], "the default route")
 	}
 	for _, session := range sshSessions() {
+		anchor(session.local)
+		anchor(session.peer)
 		routes, _ := netlink.RouteGetWithOptions(session.peer, &netlink.RouteGetOptions{SrcAddr: session.local})
 		for _, route := range routes {
 			network.markLifeline(byIndex[route.LinkIndex], "an ssh session")
@@ -48,10 +57,10 @@ func (n *Network) markLifeline(link *Interface, reason string) {
 	}
 }
 
-// defaultRouteLinks reads the main table only: RDMA hosts often give each rail
+// defaultHops reads the main table only: RDMA hosts often give each rail
 // a table with a default route of its own.
-func defaultRouteLinks() ([]int, error) {
-	var links []int
+func defaultHops() ([]*netlink.NexthopInfo, error) {
+	var hops []*netlink.NexthopInfo
 	hasIPv4 := false
 	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
 		routes, err := consistently(func() ([]netlink.Route, error) { return netlink.RouteList(nil, family) })
@@ -64,13 +73,10 @@ func defaultRouteLinks() ([]int, error) {
 				continue
 			}
 			hasIPv4 = hasIPv4 || family == netlink.FAMILY_V4
-			links = append(links, route.LinkIndex)
-			for _, hop := range route.MultiPath {
-				links = append(links, hop.LinkIndex)
-			}
+			hops = append(append(hops, &netlink.NexthopInfo{LinkIndex: route.LinkIndex, Gw: route.Gw}), route.MultiPath...)
 		}
 	}
-	return links, nil
+	return hops, nil
 }
 
 func isDefault(route netlink.Route) bool {

@@ -28,6 +28,8 @@ type Network struct {
 	Routes []netip.Prefix `json:"routes,omitempty"`
 	// Forwards says whether IPv4 forwarding is on.
 	Forwards bool `json:"forwards,omitempty"`
+	// Anchors are the default gateways, and both ends of each ssh session.
+	Anchors []netip.Addr `json:"-"`
 }
 
 // Interface is a network interface of the host's own namespace.
@@ -52,6 +54,16 @@ type Interface struct {
 	PermanentMAC string `json:"permanent_mac,omitempty"`
 	// Lifeline says how the host depends on it, such as "the default route".
 	Lifeline string `json:"lifeline,omitempty"`
+}
+
+// AddressesIn returns those of its addresses that lie in a subnet.
+func (i *Interface) AddressesIn(subnet netip.Prefix) (found []netip.Prefix) {
+	for _, text := range i.Addresses {
+		if address, err := netip.ParsePrefix(text); err == nil && subnet.Contains(address.Addr()) {
+			found = append(found, address)
+		}
+	}
+	return found
 }
 
 // Port is the network side of a PF.

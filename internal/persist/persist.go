@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -64,6 +65,18 @@ type Lab struct {
 	File []byte `json:"file"`
 	// Setups has what the files that it names held, by VM.
 	Setups map[string]guest.Setup `json:"setups"`
+	// Host is set if this is one host's part of the lab, and Allotted then has
+	// what its guests' NICs get, by VM/INTERFACE.
+	Host     string               `json:"host,omitempty"`
+	Allotted map[string]Allotment `json:"allotted,omitempty"`
+}
+
+// Allotment is a NIC's share of what must be unique across a lab's hosts.
+type Allotment struct {
+	Address netip.Addr `json:"address"`
+	// MAC and GUID are from the network's ranges, if it has any.
+	MAC  string `json:"mac,omitempty"`
+	GUID string `json:"guid,omitempty"`
 }
 
 // PFPath names a record's file by the PF's address.

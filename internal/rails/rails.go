@@ -42,7 +42,7 @@ func Of(state *host.State, like gpudirect.Endpoint, choice Choice) ([]Rail, erro
 		if !named && (len(choice.Devices) > 0 || (nic != nil && nic.PF != nil && !device.Software)) {
 			continue
 		}
-		rail, err := railOf(state, like, device, nic)
+		rail, err := railOf(state, like, device, nic, netip.Addr{})
 		if err == nil {
 			err = rail.addGPU(state, nic, choice.GPU, taken)
 		}
@@ -67,7 +67,19 @@ func Of(state *host.State, like gpudirect.Endpoint, choice Choice) ([]Rail, erro
 	return rails, nil
 }
 
-func railOf(state *host.State, like gpudirect.Endpoint, device *topology.RDMADevice, nic *topology.Device) (Rail, error) {
+// At returns the rail that has an address.
+func At(state *host.State, like gpudirect.Endpoint, address netip.Addr) (Rail, error) {
+	owners := state.Topology.RDMAOwners()
+	for _, device := range state.Topology.RDMA {
+		if rail, err := railOf(state, like, device, owners[device], address); err == nil && rail.Address == address {
+			return rail, rail.addGPU(state, owners[device], "", nil)
+		}
+	}
+	return Rail{Endpoint: like}, problem.New("no active RDMA port has the address "+address.String(), "see `hydra doctor` there")
+}
+
+// railOf takes the device's first address, unless one is wanted.
+func railOf(state *host.State, like gpudirect.Endpoint, device *topology.RDMADevice, nic *topology.Device, wanted netip.Addr) (Rail, error) {
 	rail := Rail{Endpoint: like}
 	rail.Device, rail.Hardware, rail.Port = device.Name, !device.Software && nic != nil, like.Name+"/"+device.Name
 	if len(device.Ports) == 0 || device.Ports[0].State != "ACTIVE" {
@@ -80,6 +92,9 @@ func railOf(state *host.State, like gpudirect.Endpoint, device *topology.RDMADev
 	for _, link := range links {
 		for _, text := range link.Addresses {
 			subnet, err := netip.ParsePrefix(text)
+			if wanted.IsValid() && subnet.Addr() != wanted {
+				continue
+			}
 			at := slices.IndexFunc(port.GIDs, func(gid topology.GID) bool {
 				address, _ := netip.ParseAddr(gid.Value)
 				return gid.Type == "RoCE v2" && address.Unmap() == subnet.Addr()

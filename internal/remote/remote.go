@@ -1,19 +1,13 @@
-// Package remote runs commands on this machine or, through the system's ssh, on another.
+// Package remote runs commands on this machine or, through the system's ssh, on another,
+// where it can also start hydra itself and make calls to it.
 package remote
 
 import (
 	"context"
 	"errors"
-	"os"
 	"os/exec"
-	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
-
-	"al.essio.dev/pkg/shellescape"
-
-	"hydra/internal/problem"
 )
 
 // Supervisor is a script that ends its command when its own input closes, which
@@ -58,44 +52,4 @@ func finish(ctx context.Context, cmd *exec.Cmd) (string, int, error) {
 		return string(output), 0, nil
 	}
 	return string(output), 0, err
-}
-
-// Host is another machine, whose commands share one connection.
-type Host struct{ destination, dir string }
-
-// Reach connects at the first command.
-func Reach(destination string) (*Host, error) {
-	dir, err := os.MkdirTemp("", "hydra-ssh")
-	return &Host{destination, dir}, err
-}
-
-func (h *Host) ssh(ctx context.Context, options []string, command ...string) *exec.Cmd {
-	options = append(options, "-T", "-o", "ControlMaster=auto", "-o", "ControlPersist=30", "-S", filepath.Join(h.dir, "socket"),
-		"-o", "ConnectTimeout=15", "-o", "ServerAliveInterval=5", "-o", "ServerAliveCountMax=6", "--", h.destination)
-	return exec.CommandContext(ctx, "ssh", append(options, command...)...)
-}
-
-// Run is Local for that machine.
-func (h *Host) Run(ctx context.Context, command ...string) (string, int, error) {
-	const exitSSHFailed = 255
-	cmd := h.ssh(ctx, nil, shellescape.QuoteCommand(append([]string{"sh", "-c", Supervisor, "sh"}, command...)))
-	input, err := cmd.StdinPipe()
-	if err != nil {
-		return "", 0, err
-	}
-	defer input.Close()
-	output, exitCode, err := finish(ctx, cmd)
-	_, printed, started := strings.Cut(output, Started)
-	if err == nil && (!started || exitCode == exitSSHFailed) {
-		err = problem.New("ssh to "+h.destination+" failed: "+strings.TrimSpace(output[max(0, len(output)-200):]), "check that `ssh "+h.destination+"` works for this user")
-	}
-	return printed, exitCode, err
-}
-
-// Close ends the connection.
-func (h *Host) Close() {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	_ = h.ssh(ctx, []string{"-O", "exit"}).Run() // there may be none
-	os.RemoveAll(h.dir)
 }

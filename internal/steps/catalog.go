@@ -17,26 +17,28 @@ import (
 
 // The kinds of step.
 const (
-	KindLink     = "link"
-	KindMTU      = "mtu"
-	KindVFCount  = "vf-count"
-	KindVF       = "vf"
-	KindDriver   = "driver"
-	KindPool     = "pool"
-	KindDisk     = "disk"
-	KindSeed     = "seed"
-	KindKey      = "key"
-	KindNetwork  = "network"
-	KindDomain   = "domain"
-	KindPower    = "power"
-	KindStop     = "stop"
-	KindRedefine = "redefine"
-	KindAttach   = "attach"
-	KindSoftRDMA = "soft-rdma"
-	KindFile     = "file"
-	KindFirmware = "firmware"
-	KindModule   = "module"
-	KindACS      = "acs"
+	KindLink       = "link"
+	KindMTU        = "mtu"
+	KindVFCount    = "vf-count"
+	KindVF         = "vf"
+	KindDriver     = "driver"
+	KindPool       = "pool"
+	KindDisk       = "disk"
+	KindSeed       = "seed"
+	KindKey        = "key"
+	KindNetwork    = "network"
+	KindDomain     = "domain"
+	KindPower      = "power"
+	KindStop       = "stop"
+	KindRedefine   = "redefine"
+	KindAttach     = "attach"
+	KindSoftRDMA   = "soft-rdma"
+	KindFile       = "file"
+	KindFirmware   = "firmware"
+	KindModule     = "module"
+	KindACS        = "acs"
+	KindAddress    = "address"
+	KindHostDriver = "host-driver"
 )
 
 // Transient kinds change what other steps made. They are undone if their own run
@@ -71,26 +73,28 @@ func (h *Host) Catalog() journal.Catalog {
 	concurrent := func(r journal.Resource) journal.Resource { r.Concurrent = true; return r }
 	at := func(height int, r journal.Resource) journal.Resource { r.Height = height; return r }
 	return journal.Catalog{
-		KindLink:     volatile(resource(readLink, writeLink)),
-		KindMTU:      volatile(resource(readMTU, writeMTU)),
-		KindVFCount:  volatile(resource(readCount, h.writeCount)),
-		KindVF:       volatile(resource(readVF, writeVF)),
-		KindDriver:   volatile(resource(readDriver, writeDriver)),
-		KindPool:     kept(resource(h.readPool, h.writePool)),
-		KindDisk:     kept(resource(readVolume, h.writeVolume)),
-		KindSeed:     resource(readVolume, h.writeVolume),
-		KindKey:      kept(resource(readVolume, h.writeVolume)),
-		KindNetwork:  resource(h.readNetwork, h.writeNetwork),
-		KindDomain:   at(1, resource(h.readDomain, h.writeDomain)),
-		KindPower:    at(2, concurrent(resource(h.readDomain, h.writePower))),
-		KindStop:     concurrent(resource(h.readDomain, h.writeStop)),
-		KindRedefine: resource(h.readDefinition, h.writeDefinition),
-		KindAttach:   at(1, resource(h.readAttach, h.writeAttach)),
-		KindSoftRDMA: volatile(resource(readSoftRDMA, writeSoftRDMA)),
-		KindFile:     at(3, resource(readFile, writeFile)),
-		KindFirmware: resource(readFirmware, writeFirmware),
-		KindModule:   volatile(resource(readModule, writeModule)),
-		KindACS:      volatile(resource(readACS, writeACS)),
+		KindLink:       volatile(resource(readLink, writeLink)),
+		KindMTU:        volatile(resource(readMTU, writeMTU)),
+		KindVFCount:    volatile(resource(readCount, h.writeCount)),
+		KindVF:         volatile(resource(readVF, writeVF)),
+		KindDriver:     volatile(resource(readDriver, writeDriver)),
+		KindPool:       kept(resource(h.readPool, h.writePool)),
+		KindDisk:       kept(resource(readVolume, h.writeVolume)),
+		KindSeed:       resource(readVolume, h.writeVolume),
+		KindKey:        kept(resource(readVolume, h.writeVolume)),
+		KindNetwork:    resource(h.readNetwork, h.writeNetwork),
+		KindDomain:     at(1, resource(h.readDomain, h.writeDomain)),
+		KindPower:      at(2, concurrent(resource(h.readDomain, h.writePower))),
+		KindStop:       concurrent(resource(h.readDomain, h.writeStop)),
+		KindRedefine:   resource(h.readDefinition, h.writeDefinition),
+		KindAttach:     at(1, resource(h.readAttach, h.writeAttach)),
+		KindSoftRDMA:   volatile(resource(readSoftRDMA, writeSoftRDMA)),
+		KindFile:       at(3, resource(readFile, writeFile)),
+		KindFirmware:   resource(readFirmware, writeFirmware),
+		KindModule:     volatile(resource(readModule, writeModule)),
+		KindAddress:    volatile(resource(readAddress, writeAddress)),
+		KindHostDriver: volatile(resource(readHostDriver, writeHostDriver)),
+		KindACS:        volatile(resource(readACS, writeACS)),
 	}
 }
 

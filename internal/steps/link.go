@@ -4,6 +4,10 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 
@@ -14,7 +18,8 @@ import (
 	"hydra/vf"
 )
 
-// Interfaces are targeted by PCI address, which a rename does not change.
+// Interfaces are targeted as a function, which a rename does not change, or by
+// name if they have none.
 
 type linkValue struct {
 	Up bool `json:"up"`
@@ -40,8 +45,28 @@ func MTU(pf, name string, from, to int) journal.Step {
 		journal.ValueOf(mtuValue{from}), journal.ValueOf(mtuValue{to}))
 }
 
-func observeLink(pf string) (*host.Interface, netlink.Link, error) {
-	_, index, err := vf.Netdev(pf)
+// functionOf is empty for a target that is an interface's name, which has no colon.
+func functionOf(target string) (string, error) {
+	if !strings.Contains(target, ":") {
+		return "", nil
+	}
+	return resolve(target)
+}
+
+func netdevOf(target string) (name string, index int, err error) {
+	function, err := functionOf(target)
+	if err != nil {
+		return "", 0, err
+	} else if function != "" {
+		return vf.Netdev(function)
+	}
+	text, err := os.ReadFile(filepath.Join("/sys/class/net", target, "ifindex"))
+	index, _ = strconv.Atoi(strings.TrimSpace(string(text)))
+	return target, index, err
+}
+
+func observeLink(target string) (*host.Interface, netlink.Link, error) {
+	_, index, err := netdevOf(target)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -72,7 +97,7 @@ func writeLink(_ context.Context, pf string, want linkValue, _ any) error {
 		return fmt.Errorf("%w: %s", journal.ErrAdopted, use)
 	}
 	// VFs that hydra did not make lose their link with their PF's.
-	addresses, err := vf.Addresses(pf)
+	addresses, err := vf.Addresses(observed.Function)
 	if err != nil {
 		return err
 	}

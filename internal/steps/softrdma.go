@@ -3,6 +3,7 @@ package steps
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -22,9 +23,13 @@ func SoftRDMATarget(device vf.SoftDevice) string {
 	return device.Type + "/" + device.Netdev + "/" + device.Name
 }
 
+// softDevice looks up an interface that was given as a VF, whose name was not known yet.
 func softDevice(target string) vf.SoftDevice {
 	kind, rest, _ := strings.Cut(target, "/")
-	netdev, name, _ := strings.Cut(rest, "/")
+	netdev, name := path.Dir(rest), path.Base(rest)
+	if current, _, err := netdevOf(netdev); err == nil {
+		netdev = current
+	}
 	return vf.SoftDevice{Name: name, Type: kind, Netdev: netdev}
 }
 

@@ -10,11 +10,14 @@ describe_machine() {
 	)
 	case $variant in
 	standard) ;;
-	no-sriov) nics=() ;;
+	no-sriov) nics=(-netdev 'hubport,id=h1,hubid=0' -device 'e1000e,bus=rp1,netdev=h1,mac=52:54:00:00:02:01,romfile=') ;;
 	no-iommu) iommu=() ;;
 	shared-group) switch_port=xio3130-downstream ;; # it has no ACS
 	*) die "HYDRA_RIG_VARIANT is standard, no-sriov, no-iommu or shared-group, not $variant" ;;
 	esac
+	# The hub is offered to a second rig, or joins the one that HYDRA_RIG_JOIN names.
+	local wire=server=on,addr.path=$state/wire
+	[[ -z ${HYDRA_RIG_JOIN:-} ]] || wire=server=off,addr.path=$state_root/$HYDRA_RIG_JOIN-standard/wire
 	local disk=if=none,format=raw,cache=unsafe,snapshot=on gpu=virtio-gpu-pci,iommu_platform=on,ats=on
 	machine=(
 		-name hydra-rig -L "$base/tools/usr/share/qemu" -L "$base/tools/usr/share/seabios"
@@ -40,6 +43,7 @@ describe_machine() {
 		-device 'pcie-root-port,id=rp1,bus=pxb1,chassis=4'
 		-device 'pcie-root-port,id=rp2,bus=pxb1,chassis=5' -device "$gpu,bus=rp2"
 		"${nics[@]}"
+		-netdev "stream,id=wire,addr.type=unix,$wire" -netdev 'hubport,id=h0,hubid=0,netdev=wire'
 	)
 }
 

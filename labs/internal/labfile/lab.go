@@ -21,9 +21,12 @@ type Lab struct {
 	// Dir is the folder that relative paths start from, and Home is what ~ means.
 	Dir, Home string
 	// Text is the file as it was read.
-	Text       []byte
-	Networks   []*Network
-	VMs        []*VM
+	Text     []byte
+	Networks []*Network
+	VMs      []*VM
+	// Hosts is empty for a lab of this machine alone, and for one host's part, which has Here.
+	Hosts      []*Host
+	Here       *Host
 	Management Management
 	Thresholds gpudirect.Thresholds
 }
@@ -57,11 +60,14 @@ type Network struct {
 	Policy vf.Settings
 	// MACs and GUIDs, if set, replace the derived identities.
 	MACs, GUIDs policy.Range
+	// Spans says that it reaches beyond the guests of one host.
+	Spans bool
 }
 
 // VM is one guest.
 type VM struct {
 	Name   string
+	Host   string
 	Image  Image
 	CPUs   int
 	Memory uint64

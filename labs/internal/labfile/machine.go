@@ -133,7 +133,7 @@ func (r *reader) check(c cursor, machine *VM) {
 		if gpu == AnyGPU {
 			continue
 		}
-		if err := r.give(gpu, machine.Name); err != nil {
+		if err := r.give(strings.TrimSuffix(gpu+" of "+machine.Host, " of "), machine.Name); err != nil {
 			c.fail("the GPU %v", err)
 		}
 	}

@@ -3,6 +3,7 @@ package labfile
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,6 +33,7 @@ func readLab(root cursor) *Lab {
 		"name":       keep,
 		"networks":   keep,
 		"defaults":   keep,
+		"hosts":      keep,
 		"vms":        keep,
 		"management": keep,
 		"verify":     func(c cursor) { c.read(thresholdFields(&r.lab.Thresholds)) },
@@ -55,13 +57,19 @@ func readLab(root cursor) *Lab {
 	if section, ok := sections["management"]; ok {
 		into(&r.lab.Management, r.parseManagement)(section)
 	}
+	if section, ok := sections["hosts"]; ok {
+		r.readHosts(section)
+	}
 	defaults := VM{CPUs: 2, Memory: 2 * units.GiB, User: "hydra"}
 	if section, ok := sections["defaults"]; ok {
-		section.read(machineFields(&defaults))
+		section.read(r.vmFields(&defaults))
 	}
-	if vms, ok := require("vms", "{vm1: {}, vm2: {}}"); ok {
-		r.readVMs(vms, defaults)
+	if _, given := sections["vms"]; given || len(r.lab.Hosts) == 0 {
+		if vms, ok := require("vms", "{vm1: {}, vm2: {}}"); ok {
+			r.readVMs(vms, defaults)
+		}
 	}
+	r.markSpanning()
 	return r.lab
 }
 
@@ -139,10 +147,11 @@ func (r *reader) readVMs(section cursor, defaults VM) {
 		machine := defaults
 		into(&machine.Name, parseName)(entry.key)
 		var nics []cursor
-		known := machineFields(&machine)
+		known := r.vmFields(&machine)
 		known["nics"] = func(c cursor) { nics = c.oneOrMore() }
 		entry.value.read(known)
 
+		r.checkHostOf(entry.value, &machine)
 		if machine.Image.Name == "" {
 			entry.value.fail("the VM has no image; add `image: debian-13.qcow2` here or under defaults")
 		}
@@ -201,13 +210,17 @@ func (r *reader) readNIC(c cursor, machine *VM) {
 	known["whole"] = into(&nic.Whole, policy.ParseSwitch)
 	known["mac"] = once(policy.ParseMAC, func(mac string) { nic.Policy.MAC = &mac })
 	known["guid"] = once(policy.ParseGUID, func(guid string) { nic.Policy.NodeGUID, nic.Policy.PortGUID = &guid, &guid })
-	known["address"] = scalar(func(text string) (err error) {
-		if nic.Address, err = network.parseAddress(text); err != nil {
+	known["address"] = r.addressField(&nic.Address, network, machine.Name)
+	c.read(known)
+}
+
+func (r *reader) addressField(target *netip.Addr, network *Network, holder string) func(cursor) {
+	return scalar(func(text string) (err error) {
+		if *target, err = network.parseAddress(text); err != nil {
 			return err
 		}
-		return r.give(nic.Address.String(), machine.Name)
+		return r.give(target.String(), holder)
 	})
-	c.read(known)
 }
 
 func (r *reader) give(value, machine string) error {
@@ -267,6 +280,13 @@ func (r *reader) checkRoom(c cursor) {
 	for _, machine := range r.lab.VMs {
 		for _, nic := range machine.NICs {
 			wanted[nic.Network]++
+		}
+	}
+	for _, host := range r.lab.Hosts {
+		for _, nic := range host.NICs {
+			if nic.Address.IsValid() {
+				wanted[nic.Network]++
+			}
 		}
 	}
 	for _, network := range r.lab.Networks {

@@ -22,6 +22,8 @@ func TestTheSchemaHasTheParsersKeys(t *testing.T) {
 		"properties/defaults": "defaults: {KEY: 1}",
 		"properties/verify":   "verify: {KEY: 1}",
 		"$defs/network":       "networks: {a: {KEY: 1}}",
+		"$defs/host":          "hosts: {a: {KEY: 1}}",
+		"$defs/host_nic":      "networks: {a: }\nhosts: {a: {nics: {KEY: 1}}}",
 		"$defs/vm":            "vms: {a: {KEY: 1}}",
 		"$defs/nic":           "networks: {a: }\nvms: {a: {nics: {KEY: 1}}}",
 		"$defs/image/anyOf":   "defaults: {image: {KEY: 1}}",

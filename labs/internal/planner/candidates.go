@@ -60,6 +60,14 @@ func (p *planner) candidates(w wish, all []wish) ([]*port, error) {
 	for _, reason := range passedOver {
 		p.note("not used: %s", reason)
 	}
+	if cabled, err := p.namedLink(p.Lab.Here.NIC(w.Network)); err != nil {
+		return nil, err
+	} else if cabled != nil {
+		usable = slices.DeleteFunc(slices.Clone(usable), func(port *port) bool { return port != cabled.port })
+		for _, port := range usable {
+			port.named = true
+		}
+	}
 	peer := p.portOfPeer(w, all)
 	if peer != nil {
 		usable = slices.DeleteFunc(slices.Clone(usable), func(port *port) bool { return port.fabric() != peer.fabric() })

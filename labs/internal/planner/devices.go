@@ -1,15 +1,15 @@
 package planner
 
 import (
-	"fmt"
+	"cmp"
 	"maps"
+	"math"
 	"slices"
 
 	"hydra/internal/change"
-	"hydra/internal/guard"
+	"hydra/internal/host"
 	"hydra/internal/journal"
 	"hydra/internal/policy"
-	"hydra/internal/problem"
 	"hydra/internal/steps"
 	"hydra/labs/internal/record"
 	"hydra/vf"
@@ -26,14 +26,24 @@ func (p *planner) add(machine *record.Machine, step journal.Step) {
 	p.Steps = append(p.Steps, step)
 }
 
-// planDevices lists the changes to PFs, VFs and GPUs.
+// planDevices lists the changes to interfaces, PFs, VFs and GPUs.
 func (p *planner) planDevices() error {
+	var used []*port
 	for _, address := range slices.Sorted(maps.Keys(p.ports)) {
 		if port := p.ports[address]; len(port.taken) > 0 {
-			if err := p.planPort(port); err != nil {
-				return err
-			}
+			used = append(used, port)
+			// A capture that lacks the interface is taken to have it down, and wide enough.
+			link := cmp.Or(port.link, &host.Interface{Name: port.name, Function: address, MTU: math.MaxInt})
+			p.needLink(&attachment{Interface: link, port: port, named: port.named}, p.largestMTU(port))
 		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.links)) {
+		if err := p.planLink(p.links[name]); err != nil {
+			return err
+		}
+	}
+	for _, port := range used {
+		p.planCount(port)
 	}
 	for _, machine := range p.Machines {
 		for _, device := range p.devicesOf(machine) {
@@ -54,22 +64,8 @@ func (p *planner) planFunction(machine *record.Machine, target string) {
 	}
 }
 
-func (p *planner) planPort(port *port) error {
+func (p *planner) planCount(port *port) {
 	p.Shared = append(p.Shared, steps.KeysOfPF(port.Address)...)
-	if port.link == nil || !port.link.Up {
-		p.add(nil, steps.LinkUp(port.Address, port.name))
-	}
-	// A VF's frames must fit through its PF.
-	if mtu := p.largestMTU(port); port.link != nil && !port.infiniBand && mtu > port.link.MTU {
-		if err := guard.Lifeline(p.Host, port.Device); err != nil {
-			return err
-		}
-		if use := guard.Use(port.link); use != "" && !port.named {
-			return problem.New(fmt.Sprintf("the lab needs a larger MTU on %s, which the host uses: %s", port.name, use),
-				"name that PF with `pf:` to allow it, or name another")
-		}
-		p.add(nil, steps.MTU(port.Address, port.name, port.link.MTU, mtu))
-	}
 	if len(port.vfs) == 0 {
 		count := spareVFs
 		for _, used := range []map[int]bool{port.taken, port.reserved} {
@@ -79,11 +75,19 @@ func (p *planner) planPort(port *port) error {
 		}
 		p.add(nil, steps.Count(port.Address, port.name, 0, min(count, port.capacity), steps.NewVFs{ForGuests: true}))
 	}
-	return nil
 }
 
+// largestMTU is what a PF needs for its VFs' frames to fit through it.
 func (p *planner) largestMTU(port *port) int {
 	mtu := 0
+	if port.infiniBand {
+		return 0
+	}
+	for _, endpoint := range p.Endpoints {
+		if endpoint.PF == port.Address {
+			mtu = max(mtu, endpoint.MTU)
+		}
+	}
 	for _, machine := range p.Machines {
 		for _, nic := range machine.NICs {
 			if nic.PF == port.Address {
@@ -104,6 +108,11 @@ func (p *planner) planVF(machine *record.Machine, port *port, index int) {
 	if !vf.IsVFIO(driver) {
 		p.add(machine, steps.BindVFIO(target, port.vfName(index), driver))
 	}
+	p.planSettings(machine, port, index)
+}
+
+func (p *planner) planSettings(machine *record.Machine, port *port, index int) {
+	target := steps.VFTarget(port.Address, index)
 	p.want(steps.KindVF, target)
 	want := p.withDroppedKeys(target, p.settings[target])
 	var have *vf.Settings

@@ -15,6 +15,9 @@ import (
 
 // planGuests lists the changes in libvirt.
 func (p *planner) planGuests() error {
+	if len(p.Machines) == 0 {
+		return nil
+	}
 	inventory := cmp.Or(p.Host.Libvirt, &vm.Inventory{KVM: true})
 	pool, err := p.planPool(inventory)
 	if err != nil {

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -100,6 +101,9 @@ func (p *planner) identityOf(w wish, all []wish, infiniBand bool, function strin
 	if pool.First == "" || len(identity.Of(w.Policy)) > 0 {
 		return identity.For(infiniBand, p.Host.ID, p.Lab.Name, w.machine.Name, w.placed.Interface), nil
 	}
+	if allotted := map[bool]string{false: w.allotted.MAC, true: w.allotted.GUID}[infiniBand]; allotted != "" {
+		return identity.As(allotted), nil
+	}
 	if w.old != nil && pool.Contains(w.old.MAC+w.old.GUID) {
 		return identity.As(w.old.MAC + w.old.GUID), nil
 	}
@@ -111,21 +115,24 @@ func (p *planner) identityOf(w wish, all []wish, infiniBand bool, function strin
 			return identity.As(address), nil
 		}
 	}
-	return vf.Settings{}, problem.Input(fmt.Sprintf("the range %s to %s has no address left for %s", pool.First, pool.Last, w.machine.Name), "widen it")
+	return vf.Settings{}, rangeIsSpent(pool, w)
 }
 
 // assignAddresses counts from .10, which leaves room for hosts and gateways,
 // and then uses the addresses below it.
-func assignAddresses(wishes []wish) {
+func assignAddresses(wishes []wish, reserved ...netip.Addr) {
 	const firstGuest = 10
 	used := map[netip.Addr]bool{}
+	for _, address := range reserved {
+		used[address] = true
+	}
 	give := func(w wish, address netip.Addr) {
 		if !w.placed.Address.IsValid() && !used[address] && w.Network.Subnet.Contains(address) {
 			used[address], w.placed.Address = true, netip.PrefixFrom(address, w.Network.Subnet.Bits())
 		}
 	}
 	for _, w := range wishes {
-		give(w, w.Address)
+		give(w, cmp.Or(w.Address, w.allotted.Address))
 	}
 	for _, w := range wishes {
 		if w.old != nil {

@@ -28,6 +28,9 @@ func networkName(lab string, nic record.NIC) string {
 	if nic.MTU != 0 {
 		name += ".mtu" + strconv.Itoa(nic.MTU)
 	}
+	if nic.Uplink != "" {
+		name += ".on-" + nic.Uplink
+	}
 	return name
 }
 
@@ -47,7 +50,7 @@ func (p *planner) planNetworks(inventory *vm.Inventory) error {
 			if nic.PF != "" {
 				continue
 			}
-			if err := p.planNetwork(inventory, networkName(p.Lab.Name, nic), vm.Bridge{MTU: nic.MTU}); err != nil {
+			if err := p.planNetwork(inventory, networkName(p.Lab.Name, nic), vm.Bridge{MTU: nic.MTU, Uplink: nic.Uplink, UplinkIsBridge: nic.Bridged}); err != nil {
 				return err
 			}
 		}
@@ -70,7 +73,7 @@ func (p *planner) planNetwork(inventory *vm.Inventory, name string, bridge vm.Br
 }
 
 func (p *planner) placeManagement() error {
-	if p.Lab.Management.Off {
+	if p.Lab.Management.Off || len(p.Machines) == 0 {
 		return nil
 	}
 	subnet, err := p.managementSubnet()

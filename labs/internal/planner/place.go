@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"hydra/internal/guard"
+	"hydra/internal/persist"
 	"hydra/internal/problem"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
@@ -21,10 +22,13 @@ type wish struct {
 	machine *record.Machine
 	placed  *record.NIC
 	// before is the VM's earlier record, and old is the same NIC in it. Either may be nil.
-	before  *record.Machine
-	old     *record.NIC
-	reasons map[string]string
+	before   *record.Machine
+	old      *record.NIC
+	reasons  map[string]string
+	allotted persist.Allotment
 }
+
+func (w wish) key() string { return w.machine.Name + "/" + w.placed.Interface }
 
 func (w wish) servesGPU() bool { return w.Rail < len(w.machine.GPUs) }
 
@@ -41,6 +45,7 @@ func (p *planner) wishes() (all []wish) {
 					w.old = old
 				}
 			}
+			w.allotted = p.Allotted[w.key()]
 			all = append(all, w)
 		}
 		p.Machines = append(p.Machines, machine)

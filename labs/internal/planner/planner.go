@@ -10,6 +10,7 @@ import (
 	"hydra/internal/guest"
 	"hydra/internal/host"
 	"hydra/internal/journal"
+	"hydra/internal/persist"
 	"hydra/internal/problem"
 	"hydra/labs/internal/image"
 	"hydra/labs/internal/labfile"
@@ -29,13 +30,16 @@ type Input struct {
 	Setups map[string]guest.Setup
 	// Program is the hydra that guests get, if any.
 	Program string
+	// Allotted is set for one host's part of a lab.
+	Allotted map[string]persist.Allotment
 	// PoolDirInUse says that the folder for the lab's disks already holds files.
 	PoolDirInUse bool
 }
 
 // Plan is where a lab goes and what must change for it.
 type Plan struct {
-	Machines []*record.Machine
+	Machines  []*record.Machine
+	Endpoints []*Endpoint
 	// Domains has each machine's definition, as it is shown.
 	Domains []vm.Spec
 	Steps   []journal.Step
@@ -63,6 +67,8 @@ type planner struct {
 	robbed map[string]bool
 	// ports holds the PFs that were considered, by address.
 	ports map[string]*port
+	// links holds the host's interfaces that the lab relies on, by name.
+	links map[string]*linkNeed
 	// settings is what the lab wants of each VF, by its step target.
 	settings map[string]vf.Settings
 	// choices remembers usablePorts, which is slow beside many VFs.
@@ -78,7 +84,8 @@ type planner struct {
 func newPlanner(input Input) (*planner, error) {
 	p := &planner{
 		Input: input, Plan: Plan{reasons: map[string]string{}}, existing: map[string]*record.Machine{}, ports: map[string]*port{},
-		settings: map[string]vf.Settings{}, shapes: map[*record.Machine]*shape{}, wanted: map[journal.Key]bool{}, robbed: map[string]bool{},
+		settings: map[string]vf.Settings{}, shapes: map[*record.Machine]*shape{}, wanted: map[journal.Key]bool{},
+		robbed: map[string]bool{}, links: map[string]*linkNeed{},
 	}
 	machines, err := record.All(input.Host.Libvirt)
 	if err != nil {
@@ -106,13 +113,14 @@ func Make(input Input) (*Plan, error) {
 	}
 	p.listUnchecked()
 	for _, stage := range []func() error{
-		p.checkNames, p.checkCards, p.place, p.recordCards, p.placeManagement, p.checkHypervisor, p.planShapes,
-		p.checkPaused, p.planStops, p.planMemory, p.planDevices, p.planGuests,
+		p.checkNames, p.checkCards, p.place, p.placeEndpoints, p.planUplinks, p.recordCards, p.placeManagement, p.checkHypervisor,
+		p.planShapes, p.checkPaused, p.planStops, p.planMemory, p.planDevices, p.planEndpoints, p.planGuests,
 	} {
 		if err := stage(); err != nil {
 			return nil, err
 		}
 	}
+	p.noteStaging()
 	p.listLeftovers()
 	return &p.Plan, nil
 }
@@ -177,7 +185,7 @@ func (p *planner) isRunning(machine *record.Machine) bool {
 
 func (p *planner) checkHypervisor() error {
 	switch libvirt := p.Host.Libvirt; {
-	case libvirt == nil || libvirt.KVM:
+	case libvirt == nil || libvirt.KVM || len(p.Machines) == 0:
 	case libvirt.Emulation:
 		p.note("this host has no KVM, so the VMs are emulated and slow; turn on VT-x or AMD-V in the BIOS")
 	default:

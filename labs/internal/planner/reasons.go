@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"hydra/internal/gpumodel"
 	"hydra/labs/internal/placement"
 	"hydra/labs/internal/record"
 	"hydra/topology"
@@ -23,7 +24,7 @@ func (p *Plan) Reason(machine *record.Machine, gpu, nic string) string {
 }
 
 func (w wish) because(format string, args ...any) {
-	w.reasons[w.machine.Name+"/"+w.placed.Interface] = fmt.Sprintf(format, args...)
+	w.reasons[w.key()] = fmt.Sprintf(format, args...)
 }
 
 func (p *planner) explainPairs(pairs *pairing, solution placement.Solution) {
@@ -76,5 +77,23 @@ func (p *planner) noteDistance(w wish) {
 	}
 	if near := topology.RouteBetween(gpu, pf).NCCLNearEnough; near != nil && !*near {
 		p.note("%s has a GPU and NIC that are %s apart, where NCCL does not use GPUDirect unless NCCL_NET_GDR_LEVEL allows it", w.machine.Name, pathName(gpu, pf))
+	}
+}
+
+// noteStaging tells the owner of several hosts, who may never run the doctor on
+// each, of GPUs that no setting can give GPUDirect.
+func (p *planner) noteStaging() {
+	if p.Lab.Here == nil {
+		return
+	}
+	var staged []string
+	for _, gpu := range p.Host.Topology.GPUs() {
+		inVM := slices.ContainsFunc(p.Machines, func(m *record.Machine) bool { return slices.Contains(m.GPUs, gpu.Address) })
+		if gpumodel.Of(gpu) == gpumodel.GeForce && (inVM || len(p.Endpoints) > 0) {
+			staged = append(staged, gpu.Address)
+		}
+	}
+	if len(staged) > 0 {
+		p.note("GeForce cards have no GPUDirect RDMA, so the data of %s will stage through host memory", strings.Join(staged, ", "))
 	}
 }

@@ -21,6 +21,8 @@ const (
 	Hardware       = "hardware"
 	SoftRoCEVF     = "softroce-vf"
 	SoftRoCEVirtio = "softroce-virtio"
+	// SoftRoCE is on a host's own interface.
+	SoftRoCE = "softroce"
 )
 
 // Machine is one placed VM.
@@ -82,6 +84,10 @@ type NIC struct {
 	Whole  bool   `json:"whole,omitempty"`
 	PFName string `json:"pf_name,omitempty"`
 	Mode   string `json:"ipoib_mode,omitempty"`
+	// Uplink is the host's interface through which a virtio NIC reaches other hosts.
+	// Unless it is Bridged, it cannot reach its own.
+	Uplink  string `json:"uplink,omitempty"`
+	Bridged bool   `json:"bridged,omitempty"`
 	// GPU is the one that this NIC serves, and GuestGPU its address in the guest.
 	GPU      string `json:"gpu,omitempty"`
 	GuestGPU string `json:"guest_gpu,omitempty"`

@@ -3,7 +3,7 @@
 # from which its QEMU runs and the quick guest is cut.
 
 host_packages=(
-	systemd-sysv udev dbus kmod iproute2 iputils-ping pciutils procps openssh-server
+	systemd-sysv udev dbus kmod iproute2 iputils-ping pciutils procps openssh-server sudo python3
 	libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-utils ovmf dnsmasq-base nftables
 	rdma-core ibverbs-utils ibverbs-providers rdmacm-utils perftest hwloc-nox
 	busybox-static grub-pc-bin qemu-guest-agent

@@ -13,7 +13,7 @@ import (
 func JUnit(report *doctor.Report, strict bool) junit.Suite {
 	suite := junit.Suite{Name: "hydra doctor"}
 	for _, finding := range report.Findings {
-		c := junit.Case{Class: "doctor." + finding.Code, Name: finding.Summary}
+		c := junit.Case{Class: strings.TrimPrefix(finding.Host+".doctor."+finding.Code, "."), Name: finding.Summary}
 		message := &junit.Message{Summary: string(finding.Status) + ": " + finding.Subject, Details: strings.TrimSpace(finding.Evidence + "\n" + finding.Fix)}
 		switch {
 		case finding.Status == doctor.Fail || (strict && finding.Status != doctor.Pass):

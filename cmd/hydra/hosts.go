@@ -1,0 +1,160 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"hydra/internal/remote"
+	"hydra/labs"
+)
+
+func newAgentCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    remote.AgentCommand,
+		Short:  "Answer a hydra on another machine, on standard input and output",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			// Writing to a lost connection must not end a rollback.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+			return labs.Serve(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout())
+		},
+	}
+}
+
+func parallelFlag(cmd *cobra.Command) {
+	cmd.Flags().Uint8("parallel", 32, "how many of a lab's hosts to work on at once")
+}
+
+// Which of a lab's hosts a command needs.
+const (
+	everyHost       = false
+	hostsThatAnswer = true
+)
+
+func connect(cmd *cobra.Command, lab *labs.Lab, partial bool) (*labs.Cluster, error) {
+	parallel, _ := cmd.Flags().GetUint8("parallel")
+	return withProgress(cmd, labs.Options{}, func(options labs.Options) (*labs.Cluster, error) {
+		return lab.Connect(cmd.Context(), labs.ConnectOptions{Program: ownProgram, Parallel: int(parallel), Partial: partial, Progress: options.Progress})
+	})
+}
+
+func withCluster[T any](cmd *cobra.Command, lab *labs.Lab, partial bool, use func(*labs.Cluster) (T, error)) (none T, err error) {
+	cluster, err := connect(cmd, lab, partial)
+	if err != nil {
+		return none, err
+	}
+	defer cluster.Close()
+	return use(cluster)
+}
+
+const hostHelp = "do this on another machine, which is anything that ssh takes"
+
+// destination is the --host flag.
+type destination struct{ value *string }
+
+func (d destination) String() string { return *d.value }
+func (d destination) Type() string   { return "HOST" }
+
+// Set refuses "", which an unset shell variable would turn into this host.
+func (d destination) Set(text string) error {
+	if text == "" || strings.HasPrefix(text, "-") {
+		return errors.New("name a machine, such as gpu1 or admin@gpu1")
+	}
+	*d.value = text
+	return nil
+}
+
+func hostFlag(cmd *cobra.Command) *string {
+	host := new(string)
+	cmd.Flags().Var(destination{host}, "host", hostHelp)
+	return host
+}
+
+func withAgent[T any](cmd *cobra.Command, destination string, use func(*remote.Agent) (T, error)) (none T, err error) {
+	program, err := remote.ReadProgram(ownProgram)
+	if err != nil {
+		return none, err
+	}
+	host, err := remote.Reach(destination)
+	if err != nil {
+		return none, err
+	}
+	defer host.Close()
+	survey, err := host.Survey(cmd.Context(), program)
+	if err != nil {
+		return none, &labs.HostError{Host: destination, Err: err}
+	} else if survey.LacksProgram() {
+		cmd.PrintErrln(onHost(destination, "copy hydra to "+remote.ProgramDir))
+	}
+	agent, err := survey.Start(cmd.Context())
+	if err != nil {
+		return none, &labs.HostError{Host: destination, Err: err}
+	}
+	defer agent.Close()
+	return use(agent)
+}
+
+// typedArgs is the context's key for the command line.
+type typedArgs struct{}
+
+// argsOf returns the command line without --host.
+func argsOf(ctx context.Context) (args []string) {
+	typed, _ := ctx.Value(typedArgs{}).([]string)
+	for i := 0; i < len(typed); i++ {
+		if typed[i] == "--host" {
+			i++
+		} else if !strings.HasPrefix(typed[i], "--host=") {
+			args = append(args, typed[i])
+		}
+	}
+	return args
+}
+
+// forward runs a command line on another machine, and ends as it does.
+func forward(cmd *cobra.Command, destination string, args []string) error {
+	exitCode, err := withAgent(cmd, destination, func(agent *remote.Agent) (int, error) {
+		stdout, exitCode, err := agent.Hydra(cmd.Context(), cmd.ErrOrStderr(), args...)
+		if err == nil {
+			_, err = cmd.OutOrStdout().Write(stdout)
+		}
+		return exitCode, err
+	})
+	if err != nil {
+		return err
+	}
+	return exitWith(exitCode)
+}
+
+// forwardable gives --host to a command that reads no file of this machine.
+func forwardable(cmd *cobra.Command) {
+	host, here := hostFlag(cmd), cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *host == "" {
+			return here(cmd, args)
+		}
+		if from := cmd.Flag("from"); from != nil && from.Changed {
+			return withHelpHint(cmd, errors.New("give --from or --host, not both"))
+		}
+		return forward(cmd, *host, argsOf(cmd.Context()))
+	}
+}
+
+// forwardLab puts the lab's name in place of what was given, which may be a file.
+func forwardLab(cmd *cobra.Command, lab *labs.Lab, host, given, name string) error {
+	if lab != nil {
+		host = lab.Destination(host)
+	}
+	args := argsOf(cmd.Context())
+	if given != name {
+		args[slices.Index(args, given)] = name
+	}
+	return forward(cmd, host, args)
+}

@@ -1,0 +1,81 @@
+package benchview
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"hydra/cmd/hydra/internal/columns"
+	"hydra/gpudirect"
+)
+
+// Matrix gives each network and rail a table of every end against every other, and
+// then the rungs of the links that have something to explain.
+func Matrix(report *gpudirect.Report) string {
+	var out strings.Builder
+	var grids []*grid
+	explained := &gpudirect.Report{Unmet: report.Unmet}
+	var verdicts []gpudirect.Verdict
+	for _, r := range report.Results {
+		at := slices.IndexFunc(grids, func(g *grid) bool { return g.network == r.Network && g.rail == r.Rail })
+		if at < 0 {
+			at, grids = len(grids), append(grids, &grid{network: r.Network, rail: r.Rail, cells: map[[2]string]string{}})
+		}
+		grids[at].add(r)
+		if r.Cause != "" {
+			explained.Results = append(explained.Results, r)
+		} else if !slices.Contains(verdicts, r.Verdict) {
+			verdicts = append(verdicts, r.Verdict)
+		}
+	}
+	for _, g := range grids {
+		fmt.Fprintf(&out, "%s, rail %d: writes from each row to each column\n%s\n", g.network, g.rail, g.table())
+	}
+	for _, verdict := range verdicts {
+		fmt.Fprintf(&out, "%s: %s\n", verdict, meanings[verdict])
+	}
+	if details := Text(explained); details != "" {
+		out.WriteString("\n" + details)
+	}
+	return out.String()
+}
+
+type grid struct {
+	network string
+	rail    int
+	names   []string
+	cells   map[[2]string]string
+}
+
+func (g *grid) add(r gpudirect.Result) {
+	for _, name := range []string{r.From, r.To} {
+		if name != "" && !slices.Contains(g.names, name) {
+			g.names = append(g.names, name)
+		}
+	}
+	there, back := [2]string{r.From, r.To}, [2]string{r.To, r.From}
+	if r.Verdict == gpudirect.Failed || r.Gbps == nil {
+		g.cells[there], g.cells[back] = string(r.Verdict), string(r.Verdict)
+		return
+	}
+	g.cells[there] = gbps(*r.Gbps) + " " + string(r.Verdict)
+	for _, rung := range r.Rungs {
+		if f := rung.Figure; f != nil && f.Reverse && f.Operation == r.Operation && f.Route == r.Route && f.Gbps != nil {
+			g.cells[back] = gbps(*f.Gbps) + " " + string(r.Verdict)
+		}
+	}
+}
+
+func (g *grid) table() string {
+	var table strings.Builder
+	fmt.Fprintf(&table, "\t%s\n", strings.Join(g.names, "\t"))
+	for _, from := range g.names {
+		table.WriteString(from)
+		for _, to := range g.names {
+			table.WriteString("\t" + cmp.Or(g.cells[[2]string{from, to}], "-"))
+		}
+		table.WriteString("\n")
+	}
+	return columns.Align(table.String())
+}

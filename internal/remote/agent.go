@@ -1,0 +1,135 @@
+package remote
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"hydra/internal/problem"
+)
+
+// Agent is hydra running as root on a host, for as long as one command lasts.
+type Agent struct {
+	requests *sender
+	input    io.Closer
+	// ended is closed once lost says why.
+	ended chan struct{}
+	lost  error
+
+	mu    sync.Mutex
+	calls []*call
+}
+
+type call struct {
+	onEvent func(json.RawMessage)
+	done    chan frame
+}
+
+// Start copies the program if the host lacks it, and runs it there.
+func (s *Survey) Start(ctx context.Context) (*Agent, error) {
+	program := s.program.copyPath()
+	if s.host.isLocal() {
+		program = s.program.path
+	} else if s.LacksProgram() {
+		if err := s.install(ctx); err != nil {
+			return nil, err
+		}
+	}
+	// It outlives ctx, to tell how it undid its changes.
+	cmd := s.host.command(context.WithoutCancel(ctx), append(s.sudo, program, AgentCommand)...)
+	var complaints bytes.Buffer
+	cmd.Stderr, cmd.WaitDelay = &complaints, time.Second
+	input, inErr := cmd.StdinPipe()
+	output, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
+		return nil, err
+	}
+	agent := &Agent{requests: &sender{out: input}, input: input, ended: make(chan struct{})}
+	go func() {
+		defer close(agent.ended)
+		started := agent.listen(bufio.NewReader(output))
+		input.Close()
+		_ = cmd.Wait() // its words say more than its status
+		if agent.lost = problem.New(strings.TrimSuffix("the connection was lost: "+lastWords(complaints.String()), ": "), "run the same command again once the host can be reached"); !started {
+			agent.lost = problem.New("hydra did not start there: "+lastWords(complaints.String()), "use a packaged hydra, or one built with CGO_ENABLED=0, which runs on older systems")
+		}
+	}()
+	return agent, nil
+}
+
+// listen passes over what a login script prints.
+func (a *Agent) listen(output *bufio.Reader) (started bool) {
+	for !started {
+		line, err := output.ReadString('\n')
+		if started = line == Started+"\n"; err != nil {
+			return false
+		}
+	}
+	for decoder := json.NewDecoder(output); ; {
+		var f frame
+		if decoder.Decode(&f) != nil {
+			return true
+		}
+		a.deliver(f)
+	}
+}
+
+func (a *Agent) deliver(f frame) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch {
+	case f.ID < 0 || f.ID >= len(a.calls) || a.calls[f.ID] == nil:
+	case f.Done:
+		a.calls[f.ID].done <- f
+		a.calls[f.ID] = nil
+	case a.calls[f.ID].onEvent != nil:
+		a.calls[f.ID].onEvent(f.Body)
+	}
+}
+
+// Call asks the agent, and decodes its answer into reply. If ctx ends, the call is
+// cancelled there and still waited for.
+func (a *Agent) Call(ctx context.Context, op string, request, reply any, onEvent func(json.RawMessage)) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	c := &call{onEvent: onEvent, done: make(chan frame, 1)}
+	a.mu.Lock()
+	id := len(a.calls)
+	a.calls = append(a.calls, c)
+	a.mu.Unlock()
+	slog.DebugContext(ctx, "call", "op", op, "id", id)
+	if a.requests.send(frame{ID: id, Op: op}, request) != nil {
+		a.input.Close()
+	}
+	defer context.AfterFunc(ctx, func() { _ = a.requests.send(frame{ID: id, Cancel: true}, nil) })()
+	var f frame
+	select {
+	case f = <-c.done:
+	case <-a.ended:
+		if len(c.done) == 0 {
+			return a.lost
+		}
+		f = <-c.done
+	}
+	if f.Failure != nil {
+		return f.Failure.err()
+	}
+	return json.Unmarshal(f.Body, reply)
+}
+
+// Close ends it, and waits a little for it to go.
+func (a *Agent) Close() {
+	a.input.Close()
+	select {
+	case <-a.ended:
+	case <-time.After(5 * time.Second):
+	}
+}

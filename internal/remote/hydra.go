@@ -1,0 +1,66 @@
+package remote
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+)
+
+// OpHydra runs one of hydra's own commands.
+const OpHydra = "hydra"
+
+type outcome struct {
+	Stdout   []byte `json:"stdout"`
+	ExitCode int    `json:"exit_code"`
+}
+
+type emitter func(event any)
+
+func (e emitter) Write(text []byte) (int, error) {
+	e(text)
+	return len(text), nil
+}
+
+// RunHydra is the Handler of OpHydra. What the command says on stderr are its events.
+var RunHydra = Handle(func(ctx context.Context, args []string, emit func(any)) (outcome, error) {
+	program, err := os.Executable()
+	if err != nil {
+		return outcome{}, err
+	}
+	var stdout bytes.Buffer
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Stdout, cmd.Stderr = &stdout, emitter(emit)
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGINT) }
+	err = cmd.Run()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
+		return outcome{stdout.Bytes(), exit.ExitCode()}, nil
+	}
+	return outcome{Stdout: stdout.Bytes()}, err
+})
+
+// Hydra runs one of hydra's commands there, and returns its result.
+func (a *Agent) Hydra(ctx context.Context, stderr io.Writer, args ...string) (stdout []byte, exitCode int, err error) {
+	var result outcome
+	err = a.Call(ctx, OpHydra, args, &result, func(event json.RawMessage) {
+		var text []byte
+		if json.Unmarshal(event, &text) == nil {
+			_, _ = stderr.Write(text)
+		}
+	})
+	return result.Stdout, result.ExitCode, err
+}
+
+// Snapshot returns what `hydra snapshot` writes there.
+func (a *Agent) Snapshot(ctx context.Context) ([]byte, error) {
+	var stderr bytes.Buffer
+	snapshot, exitCode, err := a.Hydra(ctx, &stderr, "snapshot", "-")
+	if err == nil && exitCode != 0 {
+		err = errors.New(lastWords(stderr.String()))
+	}
+	return snapshot, err
+}

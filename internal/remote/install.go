@@ -1,0 +1,116 @@
+package remote
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"hydra/internal/problem"
+)
+
+// ProgramDir is where a host keeps the copies of hydra that it was given.
+const ProgramDir = "/usr/local/libexec/hydra"
+
+// Program is the hydra that hosts are to run.
+type Program struct{ path, checksum string }
+
+// ReadProgram takes its checksum.
+func ReadProgram(name string) (*Program, error) {
+	name, err := filepath.EvalSymlinks(name)
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	sum := sha256.New()
+	_, err = io.Copy(sum, file)
+	return &Program{name, fmt.Sprintf("%x", sum.Sum(nil))}, err
+}
+
+func (p *Program) copyPath() string { return path.Join(ProgramDir, "hydra-"+p.checksum[:16]) }
+
+// Survey is what a host says of itself before anything is changed there.
+type Survey struct {
+	// Boot is the same for two names of one machine.
+	Boot string
+
+	host    *Host
+	program *Program
+	// sudo is what a command starts with to run as root.
+	sudo       []string
+	hasProgram bool
+}
+
+// These are single lines, since a login shell may be csh.
+const (
+	surveyScript = `echo; echo ` + Started + `; echo "system=$(uname -sm)"; echo "boot=$(cat /proc/sys/kernel/random/boot_id)"; echo "uid=$(id -u)"; ` +
+		`[ "$(id -u)" = 0 ] || refusal=$(sudo -n true 2>&1) || echo sudo=refused: $refusal; echo "checksum=$(sha256sum 2>/dev/null <"$1")"; ` +
+		`for d in /usr/local /usr/local/libexec ` + ProgramDir + ` "$1"; do ` +
+		`find -H "$d" -maxdepth 0 \( -not -user 0 -o -perm -002 -o -perm -020 -not -group 0 \) -printf 'open=%p\n' 2>/dev/null; done; true`
+
+	// Old copies go, unless a unit still runs them.
+	installScript = `set -e; umask 022; mkdir -p ` + ProgramDir + `; new=$(mktemp "$1.XXXXXX"); trap 'rm -f "$new"' EXIT; cat >"$new"; ` +
+		`[ "$(sha256sum <"$new")" = "$2  -" ] || { echo the copy has the wrong checksum; exit 1; }; chmod 755 "$new"; sync "$new"; mv "$new" "$1"; ` +
+		`for old in $(find ` + ProgramDir + ` -name 'hydra-*' -mtime +30); do grep -qsF "$old" /etc/systemd/system/hydra-*.service || rm -f "$old"; done`
+)
+
+var machines = map[string]string{"amd64": "x86_64", "arm64": "aarch64"}
+
+// Survey finds whatever would keep the program from running there as root.
+func (h *Host) Survey(ctx context.Context, program *Program) (*Survey, error) {
+	output, _, err := finish(ctx, h.command(ctx, "sh", "-c", surveyScript, "sh", program.copyPath()))
+	if err != nil {
+		return nil, err
+	}
+	_, printed, started := strings.Cut(output, Started)
+	if !started {
+		return nil, h.explain(output)
+	}
+	said := map[string]string{}
+	for line := range strings.Lines(printed) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		said[key] = lastWords(value)
+	}
+	survey := &Survey{Boot: said["boot"], host: h, program: program, hasProgram: strings.HasPrefix(said["checksum"], program.checksum)}
+	if said["uid"] != "0" {
+		survey.sudo = []string{"sudo", "-n", "--"}
+	}
+	switch ours := "Linux " + machines[runtime.GOARCH]; {
+	case said["system"] != ours:
+		return nil, problem.New(fmt.Sprintf("it is %s, and this hydra is built for %s", said["system"], ours), "run hydra on a machine of that kind, or leave this host out")
+	case said["sudo"] != "" && h.isLocal():
+		return nil, problem.New("sudo was "+said["sudo"], "run `sudo -v` first")
+	case said["sudo"] != "":
+		return nil, problem.New("sudo was "+said["sudo"], "give that user sudo without a password (NOPASSWD), or log in as root")
+	case said["open"] != "" && !h.isLocal():
+		return nil, problem.New("others than root can change "+said["open"]+", where hydra would keep a program that root runs", "run `chown root:root` and `chmod go-w` on it")
+	}
+	return survey, nil
+}
+
+// LacksProgram says whether Start has to copy it.
+func (s *Survey) LacksProgram() bool { return !s.hasProgram && !s.host.isLocal() }
+
+func (s *Survey) install(ctx context.Context) error {
+	file, err := os.Open(s.program.path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	cmd := s.host.command(ctx, append(s.sudo, "sh", "-c", installScript, "sh", s.program.copyPath(), s.program.checksum)...)
+	cmd.Stdin = file
+	output, exitCode, err := finish(ctx, cmd)
+	if err == nil && exitCode != 0 {
+		return problem.New("could not copy hydra to "+ProgramDir+": "+lastWords(output), "check that the folder can be written and has room, and run this again")
+	}
+	return err
+}

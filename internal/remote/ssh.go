@@ -1,0 +1,98 @@
+package remote
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+	"unicode"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"hydra/internal/problem"
+)
+
+// ThisMachine is the destination that needs no ssh.
+const ThisMachine = "local"
+
+// Host is a machine whose commands share one connection.
+type Host struct{ destination, dir string }
+
+// Reach connects at the first command.
+func Reach(destination string) (*Host, error) {
+	// Not TMPDIR, which can be too long for a socket's name.
+	dir, err := os.MkdirTemp("/tmp", "hydra-ssh")
+	return &Host{destination, dir}, err
+}
+
+func (h *Host) isLocal() bool { return h.destination == ThisMachine }
+
+func (h *Host) ssh(ctx context.Context, options []string, command ...string) *exec.Cmd {
+	options = append(options, "-T", "-o", "ControlMaster=auto", "-o", "ControlPersist=30", "-S", filepath.Join(h.dir, "socket"),
+		"-o", "ConnectTimeout=15", "-o", "ServerAliveInterval=5", "-o", "ServerAliveCountMax=6", "-o", "RemoteCommand=none", "--", h.destination)
+	slog.DebugContext(ctx, "ssh", "destination", h.destination, "command", command)
+	return exec.CommandContext(ctx, "ssh", append(options, command...)...)
+}
+
+// command never prompts, since many hosts would at once, and does not get the
+// terminal's Ctrl-C, so that hydra can stop it in order.
+func (h *Host) command(ctx context.Context, command ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	if !h.isLocal() {
+		cmd = h.ssh(ctx, []string{"-o", "BatchMode=yes"}, shellescape.QuoteCommand(command))
+	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	return cmd
+}
+
+// Run is Local for that machine, as the user that ssh logs in.
+func (h *Host) Run(ctx context.Context, command ...string) (string, int, error) {
+	const exitSSHFailed = 255
+	cmd := h.ssh(ctx, nil, shellescape.QuoteCommand(append([]string{"sh", "-c", Supervisor, "sh"}, command...)))
+	input, err := cmd.StdinPipe()
+	if err != nil {
+		return "", 0, err
+	}
+	defer input.Close()
+	output, exitCode, err := finish(ctx, cmd)
+	_, printed, started := strings.Cut(output, Started)
+	if err == nil && (!started || exitCode == exitSSHFailed) {
+		err = h.explain(output)
+	}
+	return printed, exitCode, err
+}
+
+func (h *Host) explain(output string) error {
+	cause, login := "ssh to "+h.destination+" failed: "+lastWords(output), "`ssh "+h.destination+"`"
+	switch {
+	case strings.Contains(output, "IDENTIFICATION HAS CHANGED"):
+		return problem.New("the host key of "+h.destination+" has changed", "find out why; "+login+" says which key to remove")
+	case strings.Contains(output, "Host key verification failed"):
+		return problem.New("the host key of "+h.destination+" is not known", "run "+login+" once, and check the fingerprint that it shows")
+	case strings.Contains(output, "Permission denied") && os.Getenv("SUDO_USER") != "":
+		return problem.New(cause, "run hydra without sudo, so that it has your keys and agent")
+	case strings.Contains(output, "Permission denied"):
+		return problem.New(cause, "make "+login+" work without a prompt, with ssh-copy-id or ssh-add")
+	}
+	return problem.New(cause, "check that "+login+" works for this user")
+}
+
+// lastWords puts the end of what another machine printed on one line, fit for a terminal.
+func lastWords(output string) string {
+	words := strings.FieldsFunc(strings.ToValidUTF8(output[max(0, len(output)-200):], ""), func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
+	return strings.Join(words, " ")
+}
+
+// Close ends the connection.
+func (h *Host) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	if _, err := os.Stat(filepath.Join(h.dir, "socket")); err == nil {
+		_ = h.ssh(ctx, []string{"-O", "exit"}).Run() // it may have ended by itself
+	}
+	os.RemoveAll(h.dir)
+}

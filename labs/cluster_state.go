@@ -1,0 +1,66 @@
+package labs
+
+import (
+	"context"
+	"slices"
+)
+
+// Status returns what the hosts that answer say, beside the errors of the others.
+func (c *Cluster) Status(ctx context.Context) (*Report, error) {
+	// A host that fails here fails again below.
+	parts, _, err := c.parts(ctx, false, Options{})
+	if err != nil {
+		return nil, err
+	}
+	reports := make([]*statusReply, len(c.members))
+	err = c.each(func(m *member) error { return m.call(ctx, opStatus, parts[m.index], &reports[m.index], Options{}) })
+	whole := LabStatus{Name: c.lab.Name(), State: stateDegraded, VMs: []VMStatus{}, Drift: []string{}}
+	var states []string
+	for i, part := range reports {
+		host := c.members[i].Name
+		if part == nil {
+			whole.Hosts, states = append(whole.Hosts, HostStatus{host, stateUnknown}), append(states, stateUnknown)
+			continue
+		}
+		whole.Hosts = append(whole.Hosts, HostStatus{host, part.State})
+		// A host on which the lab has nothing to change is up whether or not the lab is.
+		if part.State != stateUp || !part.Untouched {
+			states = append(states, part.State)
+		}
+		for _, machine := range part.VMs {
+			for n := range machine.NICs {
+				machine.NICs[n].Host = host
+			}
+			whole.VMs = append(whole.VMs, machine)
+		}
+		for _, endpoint := range part.Endpoints {
+			endpoint.Host = host
+			whole.Endpoints = append(whole.Endpoints, endpoint)
+		}
+		for _, drift := range part.Drift {
+			whole.Drift = append(whole.Drift, host+": "+drift)
+		}
+	}
+	if states = slices.Compact(states); len(states) == 0 {
+		whole.State = stateUp
+	} else if len(states) == 1 && states[0] != stateUnknown {
+		whole.State = states[0]
+	}
+	return &Report{Schema: schema, Labs: []LabStatus{whole}}, err
+}
+
+// Down is the function Down on every host.
+func (c *Cluster) Down(ctx context.Context, options Options) (*Teardown, error) {
+	teardowns := make([]Teardown, len(c.members))
+	if err := c.each(func(m *member) error {
+		return m.call(ctx, opDown, downRequest{Lab: c.lab.Name(), DryRun: options.DryRun, Purge: options.Purge}, &teardowns[m.index], options)
+	}); err != nil {
+		return nil, err
+	}
+	whole := &Teardown{Schema: schema, Lab: c.lab.Name(), Steps: []Step{}, Kept: []string{}}
+	for i, teardown := range teardowns {
+		whole.Steps = append(whole.Steps, stepsOn(c.members[i].Name, teardown.Steps)...)
+		whole.Kept = append(whole.Kept, teardown.Kept...)
+	}
+	return whole, nil
+}

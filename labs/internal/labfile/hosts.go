@@ -1,0 +1,168 @@
+package labfile
+
+import (
+	"cmp"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const maxHosts = 256
+
+// What a host's NIC can be, beside Auto and VF.
+const (
+	PF       Device = "pf"
+	SoftRoCE Device = "softroce"
+)
+
+// Host is one machine of a lab that names its machines.
+type Host struct {
+	Name string
+	// SSH is the destination that the file gives, or empty.
+	SSH  string
+	NICs []*HostNIC
+}
+
+// HostNIC is where a host is cabled to a network.
+type HostNIC struct {
+	Network *Network
+	// Address, if set, makes the host itself an RDMA endpoint.
+	Address   netip.Addr
+	Device    Device
+	Interface string
+}
+
+// NIC returns the host's NIC on a network, with no choice made if it has none.
+func (h *Host) NIC(network *Network) *HostNIC {
+	if h != nil {
+		if at := slices.IndexFunc(h.NICs, func(nic *HostNIC) bool { return nic.Network == network }); at >= 0 {
+			return h.NICs[at]
+		}
+	}
+	return &HostNIC{Network: network, Device: Auto}
+}
+
+// On returns the part of the lab that is on one host, or nil if it has no such host.
+func (l *Lab) On(name string) *Lab {
+	at := slices.IndexFunc(l.Hosts, func(host *Host) bool { return host.Name == name })
+	if at < 0 {
+		return nil
+	}
+	part := *l
+	part.Here, part.Hosts = l.Hosts[at], nil
+	part.VMs = slices.DeleteFunc(slices.Clone(l.VMs), func(machine *VM) bool { return machine.Host != name })
+	return &part
+}
+
+var (
+	hostPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`)
+	// ssh hands a destination to ProxyCommand's shell.
+	destinationPattern = regexp.MustCompile(`^[A-Za-z0-9_\[][A-Za-z0-9._@:/%+\[\]-]{0,299}$`)
+)
+
+func (r *reader) readHosts(section cursor) {
+	entries := section.pairs()
+	if len(entries) > maxHosts {
+		section.fail("a lab can have %d hosts at most, not %d", maxHosts, len(entries))
+		return
+	}
+	for _, entry := range entries {
+		host := &Host{}
+		into(&host.Name, matching(hostPattern, "a host's name; give a user or a port under `ssh:`"))(entry.key)
+		// A host with one NIC may have that NIC's keys as its own.
+		known := r.hostNICFields(&HostNIC{}, host)
+		isOwnNIC := false
+		for key := range known {
+			known[key] = func(cursor) { isOwnNIC = true }
+		}
+		var nics []cursor
+		known["nics"] = func(c cursor) { nics = c.oneOrMore() }
+		known["ssh"] = into(&host.SSH, matching(destinationPattern, "a destination such as admin@gpu1 or ssh://gpu1:2222; options belong in ~/.ssh/config"))
+		entry.value.read(known)
+		if isOwnNIC {
+			r.readHostNIC(entry.value, host, known)
+		}
+		for _, nic := range nics {
+			r.readHostNIC(nic, host, nil)
+		}
+		r.lab.Hosts = append(r.lab.Hosts, host)
+	}
+}
+
+func (r *reader) hostNICFields(nic *HostNIC, host *Host) fields {
+	return fields{
+		"network":   func(cursor) {},
+		"device":    into(&nic.Device, oneOf(Auto, PF, VF, SoftRoCE)),
+		"interface": into(&nic.Interface, parseText),
+		"address":   r.addressField(&nic.Address, nic.Network, host.Name),
+	}
+}
+
+// readHostNIC passes over the other keys, which belong to the host.
+func (r *reader) readHostNIC(c cursor, host *Host, others fields) {
+	nic := &HostNIC{Network: r.networkOf(c), Device: Auto}
+	if nic.Network == nil {
+		return
+	}
+	known := r.hostNICFields(nic, host)
+	for key := range others {
+		if known[key] == nil {
+			known[key] = func(cursor) {}
+		}
+	}
+	c.read(known)
+	if nic.Device != Auto && find(c.pairs(), "address") == nil {
+		c.fail("`device` is for a host that speaks RDMA itself; give it an `address`")
+	}
+	if slices.Contains(host.NICs, host.NIC(nic.Network)) {
+		c.fail("the host has two NICs on the network %s; keep one", nic.Network.Name)
+	}
+	host.NICs = append(host.NICs, nic)
+}
+
+func (r *reader) hostNames() (names []string) {
+	for _, host := range r.lab.Hosts {
+		names = append(names, host.Name)
+	}
+	return names
+}
+
+// vmFields are the keys of a VM that may stand under defaults too.
+func (r *reader) vmFields(machine *VM) fields {
+	known := machineFields(machine)
+	known["host"] = func(c cursor) {
+		if into(&machine.Host, parseText)(c); machine.Host != "" && !slices.Contains(r.hostNames(), machine.Host) {
+			c.fail("`hosts` has no %q; %s", machine.Host, suggest(machine.Host, r.hostNames()))
+		}
+	}
+	return known
+}
+
+func (r *reader) checkHostOf(c cursor, machine *VM) {
+	switch names := r.hostNames(); {
+	case len(names) == 1:
+		machine.Host = cmp.Or(machine.Host, names[0])
+	case len(names) > 1 && machine.Host == "":
+		c.fail("say where the VM runs: `host:` and one of %s", strings.Join(names, ", "))
+	}
+	if slices.Contains(r.hostNames(), machine.Name) {
+		c.fail("a host is named %s too; rename the VM", machine.Name)
+	}
+}
+
+// markSpanning finds the networks that reach beyond one host's guests.
+func (r *reader) markSpanning() {
+	first := map[*Network]string{}
+	for _, machine := range r.lab.VMs {
+		for _, nic := range machine.NICs {
+			first[nic.Network] = cmp.Or(first[nic.Network], machine.Host)
+			nic.Network.Spans = nic.Network.Spans || first[nic.Network] != machine.Host
+		}
+	}
+	for _, host := range r.lab.Hosts {
+		for _, nic := range host.NICs {
+			nic.Network.Spans = true
+		}
+	}
+}

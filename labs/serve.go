@@ -1,0 +1,217 @@
+package labs
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"hydra/internal/change"
+	"hydra/internal/guest"
+	"hydra/internal/persist"
+	"hydra/internal/problem"
+	"hydra/internal/remote"
+	"hydra/labs/internal/labfile"
+	"hydra/labs/internal/record"
+	"hydra/vm"
+)
+
+// The calls that a Cluster makes of each host.
+const (
+	opHeld      = "held"
+	opUp        = "up"
+	opStatus    = "status"
+	opDown      = "down"
+	opTerminals = "terminals"
+	opExec      = "exec"
+)
+
+type heldRequest struct {
+	Lab string
+	// Settle first waits for a run that lost its connection, and takes back what a killed one left.
+	Settle bool
+}
+
+type upRequest struct {
+	Part                    *persist.Lab
+	DryRun, Persist, NoWait bool
+	BootTimeout             time.Duration
+	// Confirmed are the disruptions that the user has allowed.
+	Confirmed []string
+}
+
+type upReply struct {
+	Plan    Plan
+	Domains []vm.Spec
+}
+
+type statusReply struct {
+	LabStatus
+	// Untouched says that the lab has changed nothing on the host.
+	Untouched bool
+}
+
+type downRequest struct {
+	Lab           string
+	DryRun, Purge bool
+}
+
+type execRequest struct {
+	Domain  string
+	Command []string
+}
+
+type execReply struct {
+	Output   string
+	ExitCode int
+}
+
+// server is a host's side of a Cluster.
+type server struct {
+	// found is set by opTerminals, for opExec.
+	found atomic.Pointer[inspection]
+}
+
+// Serve answers a Cluster on another machine until in ends. It is what the hydra
+// program does when Connect starts it, and of no use to other programs.
+func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
+	s := &server{}
+	defer s.keep(nil)
+	return remote.Serve(ctx, in, out, map[string]remote.Handler{
+		remote.OpHydra: remote.RunHydra, opHeld: remote.Handle(serveHeld), opUp: remote.Handle(serveUp), opStatus: remote.Handle(serveStatus),
+		opDown: remote.Handle(serveDown), opTerminals: remote.Handle(s.terminals), opExec: remote.Handle(s.exec),
+	})
+}
+
+func (s *server) keep(found *inspection) {
+	if old := s.found.Swap(found); old != nil {
+		old.close()
+	}
+}
+
+func emitting(emit func(any)) Options { return Options{Progress: func(event Event) { emit(event) }} }
+
+func heldIn(inventory *vm.Inventory, lab string) (map[string]*record.Machine, error) {
+	machines, err := record.All(inventory)
+	held := map[string]*record.Machine{}
+	for _, machine := range machines {
+		if machine.Lab == lab {
+			held[machine.Name] = machine
+		}
+	}
+	return held, err
+}
+
+func serveHeld(ctx context.Context, request heldRequest, emit func(any)) (map[string]*record.Machine, error) {
+	if err := labfile.CheckName(request.Lab); err != nil {
+		return nil, err
+	}
+	conn, hangUp, err := connectLibvirt(ctx, request.Lab, false)
+	if err != nil {
+		return nil, err
+	}
+	defer hangUp()
+	if request.Settle {
+		session, err := emitting(emit).begin(ctx, conn)
+		if err != nil {
+			return nil, err
+		}
+		_, err = session.ActAs(ctx, change.LabOwner(request.Lab))
+		if err := errors.Join(err, session.Close()); err != nil {
+			return nil, err
+		}
+	}
+	if conn == nil {
+		return nil, nil
+	}
+	inventory, err := conn.Inventory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return heldIn(inventory, request.Lab)
+}
+
+func serveUp(ctx context.Context, request upRequest, emit func(any)) (*upReply, error) {
+	lab, err := loadStored(request.Part)
+	if err != nil {
+		return nil, err
+	}
+	options := emitting(emit)
+	options.DryRun, options.Persist, options.NoWait, options.BootTimeout = request.DryRun, request.Persist, request.NoWait, request.BootTimeout
+	options.Program = "/proc/self/exe"
+	options.Confirm = func(disruptions []string) error {
+		if at := slices.IndexFunc(disruptions, func(d string) bool { return !slices.Contains(request.Confirmed, d) }); at >= 0 {
+			return problem.New("the host changed after it was planned, and hydra would now have to "+disruptions[at], "run this again")
+		}
+		return nil
+	}
+	plan, err := lab.Up(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	return &upReply{*plan, plan.domains}, nil
+}
+
+func serveStatus(ctx context.Context, part *persist.Lab, _ func(any)) (*statusReply, error) {
+	lab, err := loadStored(part)
+	if err != nil {
+		return nil, err
+	}
+	return lab.status(ctx)
+}
+
+func serveDown(ctx context.Context, request downRequest, emit func(any)) (*Teardown, error) {
+	options := emitting(emit)
+	options.DryRun, options.Purge = request.DryRun, request.Purge
+	return Down(ctx, request.Lab, options)
+}
+
+func (s *server) terminals(ctx context.Context, part *persist.Lab, _ func(any)) ([]*terminal, error) {
+	lab, err := loadStored(part)
+	if err != nil {
+		return nil, err
+	}
+	found, err := inspect(ctx, lab.Name(), "run tests", lab.hasVMs())
+	if err != nil {
+		return nil, err
+	}
+	s.keep(found)
+	endpoints, err := lab.endpointsOn(found.state)
+	if err != nil {
+		return nil, err
+	}
+	var terminals []*terminal
+	for _, endpoint := range endpoints {
+		terminals = append(terminals, found.hostTerminal(part.Host, endpoint.NIC))
+	}
+	for _, spec := range lab.file.VMs {
+		at := slices.IndexFunc(found.guests, func(g inspected) bool { return g.Name == spec.Name })
+		if at < 0 {
+			return nil, problem.New(spec.Name+" is not up", "bring it up with `hydra up`")
+		}
+		for _, nic := range found.guests[at].NICs {
+			t := found.guestTerminal(found.guests[at], nic)
+			t.RequiresGPUDirect = spec.Require.GPUDirect
+			terminals = append(terminals, t)
+		}
+	}
+	return terminals, nil
+}
+
+func (s *server) exec(ctx context.Context, request execRequest, _ func(any)) (reply execReply, err error) {
+	found := s.found.Load()
+	if found == nil || len(request.Command) == 0 {
+		return reply, errors.New("there is nothing to run, or nowhere to run it")
+	}
+	run := remote.Local
+	if at := slices.IndexFunc(found.guests, func(g inspected) bool { return g.Domain() == request.Domain }); at >= 0 {
+		run = found.guests[at].run
+	} else if request.Domain != "" {
+		return reply, errors.New("there is no guest " + request.Domain)
+	}
+	reply.Output, reply.ExitCode, err = run(ctx, request.Command...)
+	reply.Output = guest.Printable(reply.Output)
+	return reply, err
+}

@@ -48,8 +48,9 @@ func compareAddresses(a, b string) int {
 	return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
 }
 
-func sameSlot(a, b string) bool {
-	slotA, _, ok := strings.Cut(a, ".")
-	slotB, _, _ := strings.Cut(b, ".")
-	return ok && slotA == slotB
+func cardOf(address string) string {
+	card, _, _ := strings.Cut(address, ".")
+	return card
 }
+
+func sameSlot(a, b string) bool { return a != "" && cardOf(a) == cardOf(b) }

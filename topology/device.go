@@ -44,6 +44,10 @@ type Device struct {
 	RDMA    []*RDMADevice
 }
 
+// Card is the same for the functions of one card: the address up to its dot.
+// A VF's may differ from its PF's.
+func (d *Device) Card() string { return cardOf(d.Address) }
+
 // Link is the size of a PCIe link.
 type Link struct {
 	// Gbps is what the link carries each way after line encoding and before

@@ -119,12 +119,11 @@ func (e *exam) judgeGroup(device *topology.Device, members map[int][]*topology.D
 		}
 	}
 	group := *given.IOMMUGroup
-	card, _, _ := strings.Cut(device.Address, ".")
 	var strangers, companions []string
 	for _, other := range members[group] {
 		switch free := other.Driver == "" || other.Driver == "pci-stub" || vf.IsVFIO(other.Driver); {
 		case other == given || other.Kind == topology.KindBridge || (vf.IsVFIO(given.Driver) && free):
-		case given == device && strings.HasPrefix(other.Address, card+"."):
+		case given == device && other.Card() == device.Card():
 			if vf.IsVFIO(given.Driver) {
 				companions = append(companions, other.Address)
 			}

@@ -65,12 +65,14 @@ func (v *View) pairOf(gpu, nic *topology.Device) pair {
 	if p.route.Path == "" {
 		p.route.NCCLPath = ""
 	}
-	nearEnough := p.route.NCCLNearEnough
+	nearEnough, class := p.route.NCCLNearEnough, gpumodel.Of(gpu)
 	switch {
 	case nearEnough != nil && !*nearEnough:
 		p.reason = "no switch in common"
-	case strings.Contains(gpu.Name, "GeForce"):
+	case class == gpumodel.GeForce:
 		p.reason = "GeForce GPU"
+	case class == gpumodel.Integrated:
+		p.reason = "integrated GPU"
 	case v.lacksRDMA(nic):
 		p.reason = "NIC has no hardware RDMA device"
 	case gpu.VendorID != 0 && gpu.VendorID != gpumodel.NVIDIA && gpu.VendorID != vendorAMD:
@@ -79,7 +81,7 @@ func (v *View) pairOf(gpu, nic *topology.Device) pair {
 		p.gpuDirect, p.reason = nil, "the source does not show the path"
 	case !v.doesRDMA(nic):
 		p.gpuDirect, p.reason = nil, "near enough, if the NIC does RDMA"
-	case gpu.Name == "" && gpu.VendorID == gpumodel.NVIDIA && gpu.Class>>8 == classVGA:
+	case class == gpumodel.Unknown && gpu.Name == "" && gpu.VendorID == gpumodel.NVIDIA && gpu.Class>>8 == classVGA:
 		p.gpuDirect, p.reason = nil, "near enough, unless the GPU is a GeForce"
 	default:
 		p.gpuDirect = new(true)

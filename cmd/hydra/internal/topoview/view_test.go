@@ -115,6 +115,10 @@ func TestNearestNIC(t *testing.T) {
 	expectText(t, New(host, false).Tree(false), "(max 252 Gb/s)  yes")
 	host.GPUs()[0].Name = "AD102 [GeForce RTX 4090]"
 	expectText(t, New(host, false).Tree(false), "no: GeForce")
+	host.GPUs()[0].Name, host.GPUs()[0].DeviceID = "", 0x2b85
+	expectText(t, New(host, false).Tree(false), "no: GeForce")
+	host.GPUs()[0].Name = "GB20B [GB10]"
+	expectText(t, New(host, false).Tree(false), "no: integrated GPU")
 }
 
 func TestNCCLFileHasTheHostsPathsAndOnlyWhatNCCLParses(t *testing.T) {

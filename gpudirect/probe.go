@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os/exec"
 	"runtime"
 	"slices"
@@ -103,6 +104,7 @@ func (p prober) child(ctx context.Context, arguments []string, wanted int) (answ
 	// A process that is stuck in a driver outlives even SIGKILL, so it is not waited for.
 	go func() {
 		defer close(lines)
+		slog.Debug("probe in a child", "arguments", arguments)
 		cmd := exec.CommandContext(ctx, p.hydra, arguments...)
 		output, err := cmd.StdoutPipe()
 		if err != nil || cmd.Start() != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"os/exec"
 	"strings"
@@ -86,6 +87,7 @@ func loadModule(ctx context.Context, name string) error {
 	if _, err := os.Stat("/sys/module/" + name); err == nil {
 		return nil
 	}
+	slog.Debug("load module", "name", name)
 	output, err := exec.CommandContext(ctx, "modprobe", "--", name).CombinedOutput()
 	if err != nil && len(output) > 0 {
 		return errors.New(strings.TrimSpace(string(output)))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"maps"
 	"net"
 	"slices"
@@ -81,6 +82,7 @@ func Configure(pf string, wanted map[int]Settings) error {
 			if !change.needed {
 				continue
 			}
+			slog.Debug("set VF", "pf", name, "index", index, "setting", change.what)
 			if err := change.send(); err != nil {
 				return explainSetting(pf, name, change.what, err)
 			}

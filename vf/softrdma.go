@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 
@@ -56,6 +57,7 @@ func AddSoftDevice(ctx context.Context, device SoftDevice) error {
 	}
 	// Connections by address need this one; without it only plain verbs work.
 	_ = loadModule(ctx, "rdma_ucm")
+	slog.Debug("add RDMA device", "name", device.Name, "type", device.Type, "interface", device.Netdev)
 	err := netlink.RdmaLinkAdd(device.Name, device.Type, device.Netdev)
 	if errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENFILE) {
 		return problem.New(fmt.Sprintf("%s already has an RDMA device, or the name %s is taken", device.Netdev, device.Name), "see `rdma link`")
@@ -85,5 +87,6 @@ func DeleteSoftDevice(name string) error {
 	if len(holders) > 0 {
 		return holders[0].Refusal(name)
 	}
+	slog.Debug("delete RDMA device", "name", name)
 	return netlink.RdmaLinkDel(name)
 }

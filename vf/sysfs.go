@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -28,6 +29,7 @@ func readAttribute(path string) (string, error) {
 }
 
 func writeAttribute(path, value string) error {
+	slog.Debug("write sysfs", "path", path, "value", value)
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strconv"
 	"strings"
 	"time"
@@ -51,6 +52,8 @@ func (c *Conn) Exec(ctx context.Context, domain string, command ...string) (Outp
 	if err != nil {
 		return Output{}, err
 	}
+	// The arguments may hold secrets.
+	slog.Debug("run in guest", "domain", domain, "program", command[0], "pid", pid)
 	var status struct {
 		Exited   bool
 		ExitCode int

@@ -77,6 +77,7 @@ var ErrDisconnected = errors.New("libvirt closed the connection, as it does when
 
 // call is bounded for a connection that may have been lost since the last call.
 func (c *Conn) call(ctx context.Context, limit time.Duration, rpc func() error) error {
+	rpc = logged(ctx, rpc)
 	return c.bounded(ctx, limit, func() error {
 		if err := c.reopen(ctx); err != nil {
 			return err

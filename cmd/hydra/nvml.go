@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"log/slog"
 	"os/exec"
 	"time"
 
@@ -36,6 +37,7 @@ func askNVML(ctx context.Context, hardware *topology.Host, patience time.Duratio
 }
 
 func nvmlFrom(ctx context.Context, patience time.Duration, command ...string) gpudirect.NVMLFacts {
+	slog.Debug("ask NVML in a child", "patience", patience)
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	answer := make(chan gpudirect.NVMLFacts, 1)

@@ -6,6 +6,7 @@ package firmware
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"os/exec"
 	"regexp"
 	"strconv"
@@ -134,6 +135,7 @@ func run(ctx context.Context, address string, arguments ...string) (string, erro
 	}
 	ctx, cancel := context.WithTimeout(ctx, toolLimit)
 	defer cancel()
+	slog.Debug("run firmware tool", "tool", tool, "device", address, "arguments", arguments)
 	cmd := exec.CommandContext(ctx, tool, append([]string{"-d", address}, arguments...)...)
 	cmd.WaitDelay = time.Second
 	output, err := cmd.CombinedOutput()

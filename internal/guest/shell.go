@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 
 	"golang.org/x/crypto/ssh"
@@ -41,6 +42,7 @@ func (s *Shell) Exec(ctx context.Context, command ...string) (vm.Output, error) 
 	if s.login == nil {
 		return vm.Output{}, fmt.Errorf("%w: %w, and the lab has no management network", ErrUnreachable, err)
 	}
+	slog.Debug("reach guest over ssh", "domain", s.domain, "because", err)
 	return s.overSSH(ctx, command)
 }
 

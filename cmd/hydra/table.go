@@ -5,14 +5,15 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
-	"text/tabwriter"
+
+	"hydra/cmd/hydra/internal/columns"
+	"hydra/cmd/hydra/internal/screen"
 )
 
 // writeTable aligns rows under a header, and leaves out columns that are empty
 // throughout.
 func writeTable(w io.Writer, header []string, rows [][]string) {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	var table [][]string
 	for _, row := range append([][]string{header}, rows...) {
 		var cells []string
 		for column, cell := range row {
@@ -20,7 +21,7 @@ func writeTable(w io.Writer, header []string, rows [][]string) {
 				cells = append(cells, cmp.Or(cell, "-"))
 			}
 		}
-		fmt.Fprintln(table, strings.Join(cells, "\t"))
+		table = append(table, cells)
 	}
-	table.Flush()
+	fmt.Fprint(w, columns.Fit(table[0], table[1:], screen.Width(w)))
 }

@@ -7,8 +7,8 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
+	"hydra/cmd/hydra/internal/screen"
 	"hydra/cmd/hydra/internal/topoview"
 )
 
@@ -59,6 +59,7 @@ func writeTopology(out io.Writer, view *topoview.View, format string) error {
 	case "nccl":
 		text = view.NCCL()
 	default:
+		view.Width = screen.Width(out)
 		text = view.Tree(showsColour(out))
 	}
 	_, err := io.WriteString(out, text)
@@ -69,7 +70,4 @@ func showsColour(out io.Writer) bool {
 	return isTerminalStream(out) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 }
 
-func isTerminalStream(stream any) bool {
-	file, ok := stream.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
-}
+func isTerminalStream(stream any) bool { return screen.IsTerminal(stream) }

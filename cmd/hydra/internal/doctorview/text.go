@@ -8,19 +8,23 @@ import (
 	"strings"
 
 	"hydra/cmd/hydra/internal/columns"
+	"hydra/cmd/hydra/internal/screen"
 	"hydra/internal/doctor"
 )
-
-const width = 100
 
 type page struct {
 	strings.Builder
 	all, colour bool
+	width       int
 }
 
-// Text shows what needs attention in full, and the rest in a few lines unless all is set.
-func Text(report *doctor.Report, all, colour bool) string {
-	p := &page{all: all, colour: colour}
+// Text is Fitted to any width.
+func Text(report *doctor.Report, all, colour bool) string { return Fitted(report, all, colour, 0) }
+
+// Fitted shows what needs attention in full, and the rest in a few lines unless
+// all is set. A width of 0 is no limit.
+func Fitted(report *doctor.Report, all, colour bool, width int) string {
+	p := &page{all: all, colour: colour, width: width}
 	p.wrapped("", report.Summary)
 	role := "Role: " + string(report.Role)
 	if report.RoleReason != "" {
@@ -44,14 +48,15 @@ func Text(report *doctor.Report, all, colour bool) string {
 	if len(passed) > 0 {
 		p.wrapped(p.label(doctor.Pass), codes(passed))
 	}
-	fmt.Fprintf(p, "%d fail, %d warn, %d unknown, %d pass.", report.Count(doctor.Fail), report.Count(doctor.Warn), report.Count(doctor.Unknown), report.Count(doctor.Pass))
+	totals := fmt.Sprintf("%d fail, %d warn, %d unknown, %d pass.", report.Count(doctor.Fail), report.Count(doctor.Warn), report.Count(doctor.Unknown), report.Count(doctor.Pass))
 	if !all {
-		p.WriteString(" --all shows everything.")
+		totals += " --all shows everything."
 	}
 	if len(report.Repairs()) > 0 {
-		p.WriteString(" --fix can apply some of the fixes.")
+		totals += " --fix can apply some of the fixes."
 	}
-	return p.String() + "\n"
+	p.wrapped("", totals)
+	return p.String()
 }
 
 func (p *page) label(status doctor.Status) string {
@@ -64,7 +69,7 @@ func (p *page) label(status doctor.Status) string {
 
 // wrapped is for prose only: a command must stay on one line to be pasted.
 func (p *page) wrapped(label, text string) {
-	length := len(label)
+	length, width := len(label), screen.ProseWidth(p.width)
 	if p.colour && label != "" {
 		length = len("UNKNOWN")
 	}
@@ -90,8 +95,7 @@ func (p *page) pairs(pairs []doctor.Pair) {
 	if len(pairs) == 0 {
 		return
 	}
-	table := &strings.Builder{}
-	fmt.Fprintln(table, "GPU\tNIC\tPATH\tVERDICT\t")
+	var rows [][]string
 	last := ""
 	for _, pair := range pairs {
 		if !pair.Best && !p.all {
@@ -102,9 +106,9 @@ func (p *page) pairs(pairs []doctor.Pair) {
 			reason = "the same"
 		}
 		last = pair.Reason
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", pair.GPU, pair.NIC, cmp.Or(string(pair.Path), "?"), pair.Verdict, reason)
+		rows = append(rows, []string{pair.GPU, pair.NIC, cmp.Or(string(pair.Path), "?"), string(pair.Verdict), reason})
 	}
-	p.WriteString("\n" + columns.Align(table.String()))
+	p.WriteString("\n" + columns.Fit([]string{"GPU", "NIC", "PATH", "VERDICT", ""}, rows, p.width))
 }
 
 func (p *page) finding(f doctor.Finding) {

@@ -3,15 +3,18 @@
 package progress
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"sync"
 	"sync/atomic"
 
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
-	"golang.org/x/term"
+
+	"hydra/cmd/hydra/internal/screen"
 )
 
 // Display is safe for concurrent use.
@@ -35,7 +38,9 @@ type line struct {
 // New starts a display. The caller ends it with Close before printing anything else.
 func New(out io.Writer) *Display {
 	display := &Display{out: out, lines: map[string]*line{}, begun: map[string]string{}, transfers: map[string]*transfer{}}
-	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
+	// A live display would draw over the log.
+	logging := slog.Default().Enabled(context.Background(), slog.LevelDebug)
+	if screen.IsTerminal(out) && os.Getenv("TERM") != "dumb" && !logging {
 		display.live = mpb.New(mpb.WithOutput(out))
 	}
 	return display

@@ -6,6 +6,7 @@ import (
 
 	"github.com/fatih/color"
 
+	"hydra/cmd/hydra/internal/screen"
 	"hydra/topology"
 )
 
@@ -29,6 +30,8 @@ func (c cell) width() int {
 	return width
 }
 
+func (c cell) text() string { return strings.Join(each(c, func(s span) string { return s.text }), "") }
+
 var pathPaints = map[topology.Path]color.Attribute{
 	topology.PIX: color.FgGreen, topology.PXB: color.FgCyan,
 	topology.PHB: color.FgYellow, topology.NODE: color.FgYellow, topology.SYS: color.FgRed,
@@ -38,14 +41,46 @@ var pathPaints = map[topology.Path]color.Attribute{
 type page struct {
 	strings.Builder
 	coloured bool
+	// width is 0 for any.
+	width int
 }
 
 func (p *page) line(spans ...span) { p.table([][]cell{{spans}}) }
 
-// table aligns columns, leaving out the empty ones. A row of one cell is a
-// heading, and widens nothing.
-func (p *page) table(rows [][]cell) {
-	var widths []int
+// flow makes rows of one cell from text, each after indent.
+func (p *page) flow(indent, text string, paint color.Attribute) (rows [][]cell) {
+	if p.width > 0 {
+		text = screen.Flow(strings.Fields(text), "", "", p.width-utf8.RuneCountInString(indent))
+	}
+	for line := range strings.Lines(text) {
+		rows = append(rows, []cell{{{indent, color.Faint}, {strings.TrimSuffix(line, "\n"), paint}}})
+	}
+	return rows
+}
+
+// fit writes the table that has the most columns and is not too wide.
+func (p *page) fit(columns int, rowsWith func(columns int) [][]cell) {
+	rows := rowsWith(columns)
+	for columns > 1 && p.tooWide(rows) {
+		columns--
+		rows = rowsWith(columns)
+	}
+	p.table(rows)
+}
+
+func (p *page) tooWide(rows [][]cell) bool {
+	total := -gutter
+	for _, width := range widthsOf(rows) {
+		if width > 0 {
+			total += width + gutter
+		}
+	}
+	return p.width > 0 && total > p.width
+}
+
+const gutter = 2
+
+func widthsOf(rows [][]cell) (widths []int) {
 	for _, row := range rows {
 		widths = append(widths, make([]int, max(len(row)-len(widths), 0))...)
 		for column, c := range row {
@@ -54,6 +89,13 @@ func (p *page) table(rows [][]cell) {
 			}
 		}
 	}
+	return widths
+}
+
+// table aligns columns, leaving out the empty ones. A row of one cell is a
+// heading, and widens nothing.
+func (p *page) table(rows [][]cell) {
+	widths := widthsOf(rows)
 	for _, row := range rows {
 		padding := 0
 		for column, c := range row {
@@ -63,7 +105,7 @@ func (p *page) table(rows [][]cell) {
 				padding = -c.width()
 			}
 			if widths[column] > 0 {
-				padding += widths[column] + 2
+				padding += widths[column] + gutter
 			}
 		}
 		p.WriteByte('\n')

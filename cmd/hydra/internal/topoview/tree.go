@@ -18,21 +18,24 @@ var rolePaints = map[role]color.Attribute{
 
 // Tree returns the tree, each GPU's nearest NICs, and what is unknown.
 func (v *View) Tree(coloured bool) string {
-	p := &page{coloured: coloured}
-	p.line(span{join(": ", v.host.Name, strings.Join(v.summary(), ", ")), color.Bold})
-	var rows [][]cell
-	for _, node := range v.outline(v.all) {
-		rows = append(rows, nil, []cell{{{node.title, color.Bold}, {strings.TrimRight("  "+nodeDetails(node.node), " "), color.Faint}}})
-		rows = v.appendRows(rows, node, "")
-	}
-	p.table(rows)
+	p := &page{coloured: coloured, width: v.Width}
+	p.table(p.flow("", join(": ", v.host.Name, strings.Join(v.summary(), ", ")), color.Bold))
+	nodes := v.outline(v.all)
+	p.fit(4, func(columns int) (rows [][]cell) {
+		for _, node := range nodes {
+			rows = append(rows, nil, []cell{{{node.title, color.Bold}, {strings.TrimRight("  "+nodeDetails(node.node), " "), color.Faint}}})
+			rows = append(rows, v.rowsBelow(p, node, "", columns)...)
+		}
+		return rows
+	})
 	v.writeLooseRDMA(p)
 	v.writeNearest(p)
 	v.writeGaps(p)
 	return p.String()
 }
 
-func (v *View) appendRows(rows [][]cell, parent *item, indent string) [][]cell {
+// rowsBelow puts what is beyond that many columns under its row.
+func (v *View) rowsBelow(p *page, parent *item, indent string, columns int) (rows [][]cell) {
 	for i, it := range parent.children {
 		branch, trunk := "├─ ", "│  "
 		if i == len(parent.children)-1 {
@@ -57,15 +60,15 @@ func (v *View) appendRows(rows [][]cell, parent *item, indent string) [][]cell {
 		} else if it.folded != nil {
 			row = append(row, nil, nil, plain(v.driverCounts(it.folded)))
 		}
-		rows = append(rows, row)
-		if below != "" {
-			stem := "   "
-			if len(it.children) > 0 {
-				stem = "│  "
-			}
-			rows = append(rows, []cell{{{indent + trunk + stem, color.Faint}, {text: below}}})
+		kept, stem := min(columns, len(row)), "   "
+		if len(it.children) > 0 {
+			stem = "│  "
 		}
-		rows = v.appendRows(rows, it, indent+trunk)
+		rows = append(rows, row[:kept])
+		if text := join(", ", append(each(row[kept:], cell.text), below)...); text != "" {
+			rows = append(rows, p.flow(indent+trunk+stem, text, 0)...)
+		}
+		rows = append(rows, v.rowsBelow(p, it, indent+trunk, columns)...)
 	}
 	return rows
 }
@@ -193,7 +196,7 @@ func (v *View) writeNearest(p *page) {
 	for _, title := range []string{"GPU", "Nearest NIC", "Path", "PCIe ceiling", "NCCL GPUDirect by default"} {
 		heading = append(heading, painted(title, color.Bold))
 	}
-	rows := [][]cell{nil, heading}
+	var table [][]cell
 	for _, pairs := range nearest {
 		first := pairs[0]
 		verdict := painted("yes", color.FgGreen)
@@ -203,12 +206,21 @@ func (v *View) writeNearest(p *page) {
 			verdict = painted("no: "+first.reason, color.FgYellow)
 		}
 		nics := v.nicsOf(pairs, 2, func(nic *topology.Device) string { return join(" ", v.label(nic), interfaceName(nic)) })
-		rows = append(rows, []cell{
+		table = append(table, []cell{
 			plain(v.label(first.gpu)), plain(nics), painted(pathText(first.route.Path), pathPaints[first.route.Path]),
 			plain(ceilingText(first.route)), verdict,
 		})
 	}
-	p.table(rows)
+	p.fit(len(heading), func(columns int) [][]cell {
+		rows := [][]cell{nil, heading[:columns]}
+		for _, row := range table {
+			rows = append(rows, row[:columns])
+			for column := columns; column < len(row); column++ {
+				rows = append(rows, p.flow("  ", heading[column].text()+": "+row[column].text(), row[column][0].paint)...)
+			}
+		}
+		return rows
+	})
 }
 
 func (v *View) writeGaps(p *page) {
@@ -217,6 +229,6 @@ func (v *View) writeGaps(p *page) {
 			p.line()
 			p.line(span{"Unknown", color.Bold})
 		}
-		p.line(span{text: "  " + gap})
+		p.table(p.flow("  ", gap, 0))
 	}
 }

@@ -14,6 +14,9 @@ import (
 
 // View is a host, ready to be drawn.
 type View struct {
+	// Width is what Tree must fit in; 0 for any.
+	Width int
+
 	host       *topology.Host
 	all        bool
 	gpus, nics []*topology.Device

@@ -180,3 +180,18 @@ func TestAHostWithNothingToShow(t *testing.T) {
 	expectText(t, v.Matrix(false), "no GPUs or NICs")
 	expectText(t, jsonOf(t, v), `"gpus": []`, `"pairs": []`)
 }
+
+func TestTheManualsPictureIsCurrent(t *testing.T) {
+	const file = "../../../../docs/topology.svg"
+	fake := fakehost.Rails(4, 2, false)
+	fake.Set("proc/sys/kernel/hostname", "made-up.example")
+	want := New(read(t, fake), false).SVG()
+	if *update {
+		if err := os.WriteFile(file, []byte(want), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if have, _ := os.ReadFile(file); string(have) != want {
+		t.Error("docs/topology.svg is out of date; run `go test ./cmd/hydra/internal/topoview -update`")
+	}
+}

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -14,8 +16,10 @@ import (
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "hydra",
+		Use:           programName(),
 		Short:         "Build GPU and RDMA labs on plain libvirt, and measure them",
+		Long:          "Build GPU and RDMA labs on plain libvirt, and measure them.\n\nResults go to stdout and progress to stderr. The exit code is 0 for done or passed, 1 for a failure, and 2 for bad usage or input.",
+		Example:       "  hydra topo\n  sudo hydra doctor\n  sudo hydra init > lab.yaml\n  sudo hydra up lab.yaml\n  sudo hydra verify lab.yaml\n  hydra help up",
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -23,9 +27,25 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newInitCommand(), newPlanCommand(), newUpCommand(), newStatusCommand(), newVerifyCommand(), newDownCommand())
 	root.AddCommand(newProbeCommand(), newBenchCommand(), newHelperCommand(), newAgentCommand())
 	root.AddCommand(newVFCommand(), newVMCommand(), newSoftRoCECommand(), newRestoreCommand())
+	root.AddCommand(newVersionCommand(), newCompletionCommand())
+	root.SetHelpCommand(newHelpCommand())
 	root.SetFlagErrorFunc(withHelpHint)
 	markUsageErrors(root)
+	versionFlag(root)
+	verboseFlag(root)
+	addHelp(root)
+	addCompletion(root)
 	return root
+}
+
+// packagedName is the program's file in the packages, since Debian has another hydra.
+const packagedName = "hydra-lab"
+
+func programName() string {
+	if filepath.Base(os.Args[0]) == packagedName {
+		return packagedName
+	}
+	return "hydra"
 }
 
 // markUsageErrors makes wrong arguments and unknown subcommands exit as bad

@@ -1,0 +1,51 @@
+package vm
+
+import (
+	"context"
+	"os"
+
+	"github.com/digitalocean/go-libvirt"
+	"github.com/digitalocean/go-libvirt/socket/dialers"
+)
+
+// Labels has every domain's name, with its label if hydra made it. It uses
+// libvirt's read-only socket, which needs no root and asks for no password.
+func Labels(ctx context.Context) (map[string]*Label, error) {
+	sockets, err := socketsFor(os.Getenv("LIBVIRT_DEFAULT_URI"))
+	if err != nil {
+		return nil, err
+	}
+	var readOnly []string
+	for _, path := range sockets {
+		readOnly = append(readOnly, path+"-ro")
+	}
+	socket, err := dialFirst(ctx, readOnly)
+	if err != nil {
+		return nil, err
+	}
+	defer socket.Close()
+	c := &Conn{rpc: libvirt.NewWithDialer(dialers.NewAlreadyConnected(socket)), socket: socket}
+	return query(ctx, c, func() (map[string]*Label, error) {
+		if err := c.rpc.ConnectToURI(libvirt.QEMUSystem); err != nil {
+			return nil, err
+		}
+		defer c.Close()
+		return c.labels()
+	})
+}
+
+func (c *Conn) labels() (map[string]*Label, error) {
+	handles, _, err := c.rpc.ConnectListAllDomains(1, 0)
+	labels := map[string]*Label{}
+	for _, handle := range handles {
+		labels[handle.Name] = nil
+		if handle.UUID != ownDomain(handle.Name).UUID {
+			continue
+		}
+		// A domain may have been removed since it was listed.
+		if stored, err := c.definition(handle, libvirt.DomainXMLInactive); err == nil {
+			labels[handle.Name] = parseLabel(stored.Metadata)
+		}
+	}
+	return labels, err
+}

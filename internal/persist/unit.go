@@ -13,6 +13,8 @@ import (
 	"hydra/internal/steps"
 )
 
+const writtenBy = "# Written by hydra, which removes it when nothing is persisted.\n"
+
 type unit struct{ name, text string }
 
 // Devices must exist before libvirt starts its guests, and labs need libvirt,
@@ -42,9 +44,14 @@ ExecStart=%s restore labs
 `}
 )
 
+// Units returns the text of each unit by its name, for packages to ship.
+func Units(program string) map[string]string {
+	return map[string]string{devicesUnit.name: devicesUnit.render(program), labsUnit.name: labsUnit.render(program)}
+}
+
 func (u unit) render(program string) string {
 	quoted := `"` + strings.ReplaceAll(program, "%", "%%") + `"`
-	return "# Written by hydra, which removes it when nothing is persisted.\n" + fmt.Sprintf(u.text, quoted) + "\n[Install]\nWantedBy=multi-user.target\n"
+	return fmt.Sprintf(u.text, quoted) + "\n[Install]\nWantedBy=multi-user.target\n"
 }
 
 func (u unit) steps() ([]journal.Step, error) {
@@ -60,7 +67,7 @@ func (u unit) steps() ([]journal.Step, error) {
 	}
 	path := filepath.Join(steps.UnitDir, u.name)
 	return []journal.Step{
-		steps.File(path, u.render(program), "install "+u.name),
+		steps.File(path, writtenBy+u.render(program), "install "+u.name),
 		steps.Symlink(filepath.Join(steps.UnitDir, "multi-user.target.wants", u.name), path, "enable "+u.name),
 	}, nil
 }

@@ -32,7 +32,7 @@ func (l *Login) OpenSSH(ctx context.Context, run func(*exec.Cmd) error, command 
 	// Root's own configuration could send the connection through a jump host.
 	return run(exec.CommandContext(ctx, program, append([]string{
 		"-F", "none", "-i", l.KeyFile, "-b", l.From.String(), "-p", strconv.Itoa(int(l.To.Port())), "-l", l.User,
-		"-o", "IdentitiesOnly=yes", "-o", "StrictHostKeyChecking=yes", "-o", "HostKeyAlias=guest",
+		"-o", "BatchMode=yes", "-o", "IdentitiesOnly=yes", "-o", "StrictHostKeyChecking=yes", "-o", "HostKeyAlias=guest",
 		"-o", "UserKnownHostsFile=" + strconv.Quote(known.Name()), "--", l.To.Addr().String(),
 	}, command...)...))
 }

@@ -156,7 +156,7 @@ func drawLegend(c *canvas, y int, nearest map[*topology.Device][]pair) int {
 		shown[pairs[0].route.Path] = true
 	}
 	c.text(margin, y, 13, ink, bold, "Nearest NIC of each GPU")
-	x := margin + 180
+	x := margin + 194
 	for _, entry := range pathMeanings {
 		if shown[entry.path] {
 			drawBadge(c, x, y-4, entry.path)

@@ -16,7 +16,7 @@ const (
 	headingHeight = 44
 	rowHeight     = 44
 	cardHeight    = 36
-	bridgeWidth   = 92
+	bridgeWidth   = 102
 	wireWidth     = 76
 	cardWidth     = 230
 	nearestWidth  = 176

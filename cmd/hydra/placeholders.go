@@ -27,7 +27,7 @@ var placeholders = map[string]placeholder{
 	"PF":          {"A NIC, by its interface, its RDMA device or its PCI address", completePFs},
 	"RDMA_DEVICE": {"An RDMA device, such as `mlx5_0`", completeRDMADevices},
 	"SRC":         {"A capture of a machine, or `-` for one on stdin", completeFiles},
-	"VM":          {"A libvirt domain; a lab's is named LAB-VM. Commands for a lab's VMs also take the name in the lab file.", completeVMs},
+	"VM":          {"A libvirt domain; a lab's is named LAB-VM. `vm exec`, `ssh` and `console` also take its name in the lab file, and `vm xml` only that.", completeVMs},
 }
 
 // flagPlaceholders is for the flags whose Go type says too little.

@@ -59,7 +59,7 @@ func withKillat(t *testing.T, r *rig.Rig) {
 
 // describeLab leaves out what differs from one up to the next: times, IDs and the names of taps.
 const describeLab = `cd /sys/class/net/` + pf0 + `/device
-grep -H . sriov_numvfs sriov_drivers_autoprobe virtfn*/driver_override; readlink virtfn*/driver || true
+grep -H . sriov_numvfs sriov_drivers_autoprobe virtfn*/driver_override; readlink virtfn0/driver
 ip link show ` + pf0 + ` | sed -E 's/ qdisc .*//; s/NO-CARRIER,|,LOWER_UP//g'
 virsh -q 'list --all --name; list --state-running --name; net-list --all; pool-list --all; dumpxml crash-vm1 --xpath //hostdev/source'
 stat -c '%n %a' /var/lib/libvirt/images/hydra-crash/*

@@ -239,19 +239,3 @@ vms:
 	}
 	r.Run(t, fmt.Sprintf("ip link set %s vf %d vlan 22", pf1, nics[3].VF))
 }
-
-func TestLabsWithoutSRIOV(t *testing.T) {
-	r := variant(t, "no-sriov")
-	if nics := r.Run(t, "lspci -d 8086:10c9"); nics != "" {
-		t.Fatalf("this rig has SR-IOV NICs: %s", nics)
-	}
-	before := r.Host(t)
-	t.Run("softroce.yaml", func(t *testing.T) {
-		planned := up(t, r, "softroce.yaml")
-		hasPlannedNICs(t, r, "softroce", planned, "virtio_net")
-		measuresSoftRoCE(t, r, "softroce", "softroce-virtio")
-	})
-	r.Unchanged(t, before)
-	// The same steps as above, so its guests need not boot.
-	r.Refuses(t, "hydra plan vf-pair.yaml", 0, "the network rdma uses SoftRoCE over virtio", "create the network hydra-vf-pair.rdma.100")
-}

@@ -2,10 +2,10 @@ package vm
 
 import (
 	"context"
+	"net"
 	"os"
 
 	"github.com/digitalocean/go-libvirt"
-	"github.com/digitalocean/go-libvirt/socket/dialers"
 )
 
 // Labels has every domain's name, with its label if hydra made it. It uses
@@ -19,19 +19,12 @@ func Labels(ctx context.Context) (map[string]*Label, error) {
 	for _, path := range sockets {
 		readOnly = append(readOnly, path+"-ro")
 	}
-	socket, err := dialFirst(ctx, readOnly)
+	c, err := connect(ctx, func() (net.Conn, error) { return dialFirst(readOnly) })
 	if err != nil {
 		return nil, err
 	}
-	defer socket.Close()
-	c := &Conn{rpc: libvirt.NewWithDialer(dialers.NewAlreadyConnected(socket)), socket: socket}
-	return query(ctx, c, func() (map[string]*Label, error) {
-		if err := c.rpc.ConnectToURI(libvirt.QEMUSystem); err != nil {
-			return nil, err
-		}
-		defer c.Close()
-		return c.labels()
-	})
+	defer c.Close()
+	return query(ctx, c, c.labels)
 }
 
 func (c *Conn) labels() (map[string]*Label, error) {

@@ -79,14 +79,15 @@ func localRails(ctx context.Context, choice rails.Choice) ([]rails.Rail, error) 
 }
 
 func linksTo(ctx context.Context, local []rails.Rail, peer *remote.Host, name string, choice rails.Choice) ([]gpudirect.Link, error) {
-	// Compressed, it would not survive being taken for text.
-	output, exitCode, err := peer.Run(ctx, "sh", "-c", `command -v hydra >/dev/null && hydra snapshot - 2>/dev/null | gzip -d`)
+	// Compressed, it would not survive being taken for text. The package's name comes first, as hydra may be Debian's.
+	output, exitCode, err := peer.Run(ctx, "sh", "-c", `hydra=$(command -v hydra-lab || command -v hydra) && echo "$hydra" && "$hydra" snapshot - 2>/dev/null | gzip -d`)
 	if err != nil {
 		return nil, err
 	} else if exitCode != 0 {
-		return nil, problem.New("hydra does not run on "+name, "copy this hydra to /usr/local/bin there")
+		return nil, problem.New("hydra does not run on "+name, "install it there")
 	}
-	opened, err := capture.Open("-", strings.NewReader(output))
+	program, snapshot, _ := strings.Cut(output, "\n")
+	opened, err := capture.Open("-", strings.NewReader(snapshot))
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +99,7 @@ func linksTo(ctx context.Context, local []rails.Rail, peer *remote.Host, name st
 		output, exitCode, err := peer.Run(ctx, command...)
 		return guest.Printable(output), exitCode, err
 	}
-	theirs, err := rails.Of(state, gpudirect.Endpoint{Name: name, Hydra: "hydra", Run: run}, choice)
+	theirs, err := rails.Of(state, gpudirect.Endpoint{Name: name, Hydra: program, Run: run}, choice)
 	if err != nil {
 		return nil, err
 	}

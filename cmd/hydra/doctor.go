@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hydra/cmd/hydra/internal/doctorview"
+	"hydra/cmd/hydra/internal/screen"
 	"hydra/internal/capture"
 	"hydra/internal/doctor"
 	"hydra/internal/host"
@@ -130,7 +131,7 @@ func (d *doctorCommand) write(report *doctor.Report) (err error) {
 	case "prometheus":
 		_, err = io.WriteString(out, doctorview.Prometheus(report, time.Now()))
 	default:
-		_, err = io.WriteString(out, doctorview.Text(report, d.all, showsColour(out)))
+		_, err = io.WriteString(out, doctorview.Text(report, d.all, showsColour(out), screen.Width(out)))
 	}
 	return err
 }

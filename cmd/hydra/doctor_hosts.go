@@ -11,6 +11,7 @@ import (
 
 	"hydra/cmd/hydra/internal/doctorview"
 	"hydra/cmd/hydra/internal/junit"
+	"hydra/cmd/hydra/internal/screen"
 	"hydra/internal/capture"
 	"hydra/internal/doctor"
 	"hydra/labs"
@@ -121,7 +122,7 @@ func (d *doctorCommand) writeHosts(reports []hostReport) (failed bool, err error
 			unreached = append(unreached, junit.Case{Class: host.Host, Name: "it answers", Failure: &junit.Message{Summary: host.Error}})
 			continue
 		}
-		text.WriteString(doctorview.Text(host.report, d.all, showsColour(out)))
+		text.WriteString(doctorview.Text(host.report, d.all, showsColour(out), screen.Width(out)))
 		for _, finding := range host.report.Findings {
 			finding.Host = host.Host
 			whole.Findings = append(whole.Findings, finding)

@@ -30,7 +30,7 @@ func newAgentCommand() *cobra.Command {
 }
 
 func parallelFlag(cmd *cobra.Command) {
-	cmd.Flags().Uint8("parallel", 32, "how many of a lab's hosts to work on at once")
+	cmd.Flags().Uint("parallel", 32, "how many of a lab's hosts to work on at once")
 }
 
 // Which of a lab's hosts a command needs.
@@ -40,7 +40,7 @@ const (
 )
 
 func connect(cmd *cobra.Command, lab *labs.Lab, partial bool) (*labs.Cluster, error) {
-	parallel, _ := cmd.Flags().GetUint8("parallel")
+	parallel, _ := cmd.Flags().GetUint("parallel")
 	return withProgress(cmd, labs.Options{}, func(options labs.Options) (*labs.Cluster, error) {
 		return lab.Connect(cmd.Context(), labs.ConnectOptions{Program: ownProgram, Parallel: int(parallel), Partial: partial, Progress: options.Progress})
 	})

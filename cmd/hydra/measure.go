@@ -14,6 +14,7 @@ import (
 
 	"hydra/cmd/hydra/internal/benchview"
 	"hydra/cmd/hydra/internal/progress"
+	"hydra/cmd/hydra/internal/screen"
 	"hydra/cmd/hydra/internal/topoview"
 	"hydra/gpudirect"
 	"hydra/internal/policy"
@@ -145,7 +146,7 @@ func (m *measurer) write(report *gpudirect.Report) (err error) {
 		if m.asMatrix {
 			text = benchview.Matrix
 		}
-		_, err = io.WriteString(out, text(report))
+		_, err = io.WriteString(out, text(report, screen.Width(out)))
 	}
 	return err
 }

@@ -32,7 +32,8 @@ var placeholders = map[string]placeholder{
 
 // flagPlaceholders is for the flags whose Go type says too little.
 var flagPlaceholders = map[string]string{
-	"baseline": "FILE", "device": "RDMA_DEVICE", "gpu": "GPU", "host": "HOST", "output": "FORMAT", "peer-device": "RDMA_DEVICE", "peer-gpu": "GPU",
+	"baseline": "FILE", "device": "RDMA_DEVICE", "gpu": "GPU", "host": "HOST", "output": "FORMAT", "parallel": "N",
+	"peer-device": "RDMA_DEVICE", "peer-gpu": "GPU",
 }
 
 // placeholderOf is empty for a flag that takes no value.

@@ -217,10 +217,9 @@ func hasHostDriver(device *topology.Device) bool {
 // WithCompanions returns a GPU and the other functions of its card, such as
 // its audio and USB controllers, which must go to the same guest.
 func WithCompanions(state *host.State, gpu *topology.Device) []*topology.Device {
-	card, _, _ := strings.Cut(gpu.Address, ".")
 	functions := []*topology.Device{gpu}
 	for _, device := range state.Topology.Devices {
-		if device.Kind == topology.KindOther && strings.HasPrefix(device.Address, card+".") {
+		if device.Kind == topology.KindOther && device.Card() == gpu.Card() {
 			functions = append(functions, device)
 		}
 	}

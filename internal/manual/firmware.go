@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"hydra/internal/change"
 	"hydra/internal/firmware"
@@ -58,9 +57,8 @@ func SetFirmware(ctx context.Context, state *host.State, name string, wanted map
 // onWholeCard looks at both ports, since either one's address reaches the
 // settings of both.
 func onWholeCard(state *host.State, pf *topology.Device, check func(*host.State, *topology.Device) error) error {
-	card, _, _ := strings.Cut(pf.Address, ".")
 	for _, nic := range state.Topology.NICs() {
-		if err := check(state, nic); err != nil && strings.HasPrefix(nic.Address, card+".") {
+		if err := check(state, nic); err != nil && nic.Card() == pf.Card() {
 			return err
 		}
 	}

@@ -138,8 +138,7 @@ func (r *Rail) addGPU(state *host.State, nic *topology.Device, wanted string, ta
 
 // Card is the same for the ports and VFs of one NIC.
 func Card(nic *topology.Device) string {
-	card, _, _ := strings.Cut(cmp.Or(nic.PF, nic).Address, ".")
-	return card
+	return cmp.Or(nic.PF, nic).Card()
 }
 
 // Ceilings returns what a NIC's PCIe link can carry, and its path to a GPU; 0 if

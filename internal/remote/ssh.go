@@ -12,6 +12,7 @@ import (
 	"unicode"
 
 	"al.essio.dev/pkg/shellescape"
+	"golang.org/x/term"
 
 	"hydra/internal/problem"
 )
@@ -38,12 +39,14 @@ func (h *Host) ssh(ctx context.Context, options []string, command ...string) *ex
 	return exec.CommandContext(ctx, "ssh", append(options, command...)...)
 }
 
+func noPrompts() []string { return []string{"-o", "BatchMode=yes"} }
+
 // command never prompts, since many hosts would at once, and does not get the
 // terminal's Ctrl-C, so that hydra can stop it in order.
 func (h *Host) command(ctx context.Context, command ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	if !h.isLocal() {
-		cmd = h.ssh(ctx, []string{"-o", "BatchMode=yes"}, shellescape.QuoteCommand(command))
+		cmd = h.ssh(ctx, noPrompts(), shellescape.QuoteCommand(command))
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	return cmd
@@ -52,7 +55,11 @@ func (h *Host) command(ctx context.Context, command ...string) *exec.Cmd {
 // Run is Local for that machine, as the user that ssh logs in.
 func (h *Host) Run(ctx context.Context, command ...string) (string, int, error) {
 	const exitSSHFailed = 255
-	cmd := h.ssh(ctx, nil, shellescape.QuoteCommand(append([]string{"sh", "-c", Supervisor, "sh"}, command...)))
+	var options []string
+	if !term.IsTerminal(int(os.Stdin.Fd())) {
+		options = noPrompts()
+	}
+	cmd := h.ssh(ctx, options, shellescape.QuoteCommand(append([]string{"sh", "-c", Supervisor, "sh"}, command...)))
 	input, err := cmd.StdinPipe()
 	if err != nil {
 		return "", 0, err

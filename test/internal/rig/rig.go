@@ -31,7 +31,9 @@ var booted atomic.Int32
 // Rig is a running emulated host.
 type Rig struct {
 	environment []string
-	owner       *exec.Cmd
+	// name and variant say where its state is.
+	name, variant string
+	owner         *exec.Cmd
 	// Closing lifeline ends the rig, and so does the end of this process.
 	lifeline io.Closer
 }
@@ -44,15 +46,20 @@ func Script(name string) string {
 
 // Boot starts a rig of a variant. If HYDRA_RIG names a standard rig that was
 // left up, that one is used instead, which is quicker while writing tests.
-func Boot(variant string) (*Rig, error) {
+func Boot(variant string) (*Rig, error) { return boot(variant, "") }
+
+// BootJoined starts a rig whose NICs are on one wire with those of a standard rig.
+func BootJoined(variant string, other *Rig) (*Rig, error) { return boot(variant, other.name) }
+
+func boot(variant, join string) (*Rig, error) {
 	if os.Getenv("HYDRA_RIG") != "" && variant == "standard" {
 		if output, err := exec.Command(Script("run"), "true").CombinedOutput(); err != nil {
 			return nil, fmt.Errorf("%w: %s", err, output)
 		}
-		return &Rig{environment: os.Environ()}, nil
+		return &Rig{environment: os.Environ(), name: os.Getenv("HYDRA_RIG"), variant: variant}, nil
 	}
-	r := &Rig{owner: exec.Command(Script("up"), "--attached")}
-	r.environment = append(os.Environ(), fmt.Sprintf("HYDRA_RIG=test%d-%d", os.Getpid(), booted.Add(1)), "HYDRA_RIG_VARIANT="+variant)
+	r := &Rig{owner: exec.Command(Script("up"), "--attached"), name: fmt.Sprintf("test%d-%d", os.Getpid(), booted.Add(1)), variant: variant}
+	r.environment = append(os.Environ(), "HYDRA_RIG="+r.name, "HYDRA_RIG_VARIANT="+variant, "HYDRA_RIG_JOIN="+join)
 	var log bytes.Buffer
 	r.owner.Env, r.owner.Stderr = r.environment, &log
 	stdin, inErr := r.owner.StdinPipe()
@@ -74,6 +81,23 @@ func (r *Rig) Close() {
 		r.lifeline.Close()
 		_ = r.owner.Wait() // a failure to start has been reported already
 	}
+}
+
+func (r *Rig) state(file string) string {
+	return fmt.Sprintf("/tmp/hydra-rig-%d/%s-%s/%s", os.Getuid(), r.name, r.variant, file)
+}
+
+// Program is the path, on this machine, of the hydra that the rig was given.
+func (r *Rig) Program() string { return r.state("share/hydra") }
+
+// SSHConfig returns a section that gives the rig a name, and shares no connection.
+func (r *Rig) SSHConfig(t testing.TB, name string) string {
+	t.Helper()
+	config, err := os.ReadFile(r.state("ssh_config"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return regexp.MustCompile(`(?m)^(Control|Batch).*\n`).ReplaceAllString(strings.Replace(string(config), "Host rig", "Host "+name, 1), "")
 }
 
 // Reboot restarts the rig's kernel. Its disks stay.
@@ -145,7 +169,7 @@ func (r *Rig) JSON(t testing.TB, script string, into any) {
 // Write puts a file in the rig.
 func (r *Rig) Write(t testing.TB, path, content string) {
 	t.Helper()
-	if result := r.Command(t, content, "tee", path); result.ExitCode != 0 {
+	if result := r.Command(t, content, "cp", "--no-preserve=mode", "/dev/stdin", path); result.ExitCode != 0 {
 		t.Fatalf("write %s: %s", path, result)
 	}
 }
@@ -153,14 +177,19 @@ func (r *Rig) Write(t testing.TB, path, content string) {
 // Refuses runs a script that must exit with that status and say all those things.
 func (r *Rig) Refuses(t testing.TB, script string, exitCode int, says ...string) {
 	t.Helper()
-	result := r.Try(t, script)
-	if result.ExitCode != exitCode {
-		t.Errorf("%s: want exit status %d, got %s", script, exitCode, result)
+	r.Try(t, script).Expect(t, script, exitCode, says...)
+}
+
+// Expect fails the test unless a script ended with that status and said all those things.
+func (r Result) Expect(t testing.TB, script string, exitCode int, says ...string) {
+	t.Helper()
+	if r.ExitCode != exitCode {
+		t.Errorf("%s: want exit status %d, got %s", script, exitCode, r)
 		return
 	}
 	for _, text := range says {
-		if !strings.Contains(result.Stdout+result.Stderr, text) {
-			t.Errorf("%s does not say %q: %s", script, text, result)
+		if !strings.Contains(r.Stdout+r.Stderr, text) {
+			t.Errorf("%s does not say %q: %s", script, text, r)
 		}
 	}
 }

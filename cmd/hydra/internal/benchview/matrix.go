@@ -12,7 +12,7 @@ import (
 
 // Matrix gives each network and rail a table of every end against every other, and
 // then the rungs of the links that have something to explain.
-func Matrix(report *gpudirect.Report) string {
+func Matrix(report *gpudirect.Report, width int) string {
 	var out strings.Builder
 	var grids []*grid
 	explained := &gpudirect.Report{Unmet: report.Unmet}
@@ -30,12 +30,12 @@ func Matrix(report *gpudirect.Report) string {
 		}
 	}
 	for _, g := range grids {
-		fmt.Fprintf(&out, "%s, rail %d: writes from each row to each column\n%s\n", g.network, g.rail, g.table())
+		fmt.Fprintf(&out, "%s, rail %d: writes from each row to each column\n%s\n", g.network, g.rail, g.table(width))
 	}
 	for _, verdict := range verdicts {
 		fmt.Fprintf(&out, "%s: %s\n", verdict, meanings[verdict])
 	}
-	if details := Text(explained); details != "" {
+	if details := Text(explained, width); details != "" {
 		out.WriteString("\n" + details)
 	}
 	return out.String()
@@ -67,15 +67,14 @@ func (g *grid) add(r gpudirect.Result) {
 	}
 }
 
-func (g *grid) table() string {
-	var table strings.Builder
-	fmt.Fprintf(&table, "\t%s\n", strings.Join(g.names, "\t"))
+func (g *grid) table(width int) string {
+	var rows [][]string
 	for _, from := range g.names {
-		table.WriteString(from)
+		row := []string{from}
 		for _, to := range g.names {
-			table.WriteString("\t" + cmp.Or(g.cells[[2]string{from, to}], "-"))
+			row = append(row, cmp.Or(g.cells[[2]string{from, to}], "-"))
 		}
-		table.WriteString("\n")
+		rows = append(rows, row)
 	}
-	return columns.Align(table.String())
+	return columns.Fit(append([]string{""}, g.names...), rows, width)
 }

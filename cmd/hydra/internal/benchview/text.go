@@ -108,15 +108,15 @@ func bar(share float64) string {
 	return strings.Repeat("█", filled) + strings.Repeat("░", width-filled)
 }
 
-// Text gives each link a table of its rungs.
-func Text(report *gpudirect.Report) string {
+// Text gives each link a table of its rungs. A width of 0 is no limit.
+func Text(report *gpudirect.Report, width int) string {
 	var out strings.Builder
 	for i, result := range report.Results {
 		if i > 0 {
 			out.WriteString("\n")
 		}
 		fmt.Fprintf(&out, "%s: %s\n", title(result), subtitle(result))
-		writeRungs(&out, rowsOf(result))
+		out.WriteString(rungTable(rowsOf(result), width))
 		for _, note := range result.Notes {
 			fmt.Fprintln(&out, "note:", note)
 		}
@@ -131,16 +131,16 @@ func Text(report *gpudirect.Report) string {
 	return out.String()
 }
 
-func writeRungs(out *strings.Builder, rows []row) {
-	table := &strings.Builder{}
+func rungTable(rows []row, width int) string {
+	var table [][]string
 	for _, r := range rows {
 		if r.Status == string(gpudirect.Skipped) {
-			fmt.Fprintf(table, "  %s\t%s\t\t%s\n", r.Name, r.Status, r.Cause)
+			table = append(table, []string{"  " + r.Name, r.Status, "", r.Cause})
 		} else {
-			fmt.Fprintf(table, "  %s\t%s\t%s\t%s\t%s\t%s\n", r.Name, r.Status, r.Test, r.Figure, bar(r.Share), r.Against)
+			table = append(table, []string{"  " + r.Name, r.Status, r.Test, r.Figure, bar(r.Share), r.Against})
 		}
 	}
-	out.WriteString(columns.Align(table.String()))
+	return columns.Fit(nil, table, width)
 }
 
 // JUnit has a case for each rung.

@@ -41,7 +41,7 @@ func sample() *gpudirect.Report {
 }
 
 func TestTheTableHasBarsAndPercentages(t *testing.T) {
-	if text := Text(sample()); !regexp.MustCompile(`dmabuf +fail +write +100.00 Gb/s +████░{12} +25% of ceiling, 26% of host\n`).MatchString(text) {
+	if text := Text(sample(), 0); !regexp.MustCompile(`dmabuf +fail +write +100.00 Gb/s +████░{12} +25% of ceiling, 26% of host\n`).MatchString(text) {
 		t.Error(text)
 	}
 }

@@ -18,12 +18,9 @@ type page struct {
 	width       int
 }
 
-// Text is Fitted to any width.
-func Text(report *doctor.Report, all, colour bool) string { return Fitted(report, all, colour, 0) }
-
-// Fitted shows what needs attention in full, and the rest in a few lines unless
+// Text shows what needs attention in full, and the rest in a few lines unless
 // all is set. A width of 0 is no limit.
-func Fitted(report *doctor.Report, all, colour bool, width int) string {
+func Text(report *doctor.Report, all, colour bool, width int) string {
 	p := &page{all: all, colour: colour, width: width}
 	p.wrapped("", report.Summary)
 	role := "Role: " + string(report.Role)

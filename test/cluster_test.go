@@ -1,0 +1,164 @@
+//go:build rig
+
+package test
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"hydra/test/internal/rig"
+)
+
+// The wire is the one NIC of the rig without SR-IOV.
+const wire = "enp129s0"
+
+const clusterLab = `name: two
+management: off
+networks: {rdma: {subnet: 192.168.100.0/24, mac_range: 02:00:00:00:07:00}}
+hosts:
+  plain: {address: 192.168.100.1}
+  sriov: {address: 192.168.100.2, device: vf, interface: ` + pf0 + `, ssh: admin@sriov}
+defaults: {image: debian-13.qcow2, cpus: 1, memory: 256MiB}
+vms:
+  soft: {host: plain}
+  fast: {host: sriov}
+`
+
+// desk is this machine as an administrator's: it reaches the rigs by name, over loopback.
+type desk struct{ dir string }
+
+func newDesk(t *testing.T, rigs map[string]*rig.Rig) desk {
+	t.Helper()
+	d := desk{t.TempDir()}
+	var config string
+	for name, r := range rigs {
+		config += r.SSHConfig(t, name)
+	}
+	// A name that no rig has must go nowhere else.
+	config += "Host *\nHostName 127.0.0.1\nPort 1\n"
+	ssh, err := exec.LookPath("ssh")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, content := range map[string]string{
+		"config": config, "lab.yaml": clusterLab, "ssh": fmt.Sprintf("#!/bin/sh\nexec %s -F %s/config \"$@\"\n", ssh, d.dir),
+	} {
+		if err := os.WriteFile(filepath.Join(d.dir, name), []byte(content), 0o700); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := os.Symlink(rigs["plain"].Program(), filepath.Join(d.dir, "hydra")); err != nil {
+		t.Fatal(err)
+	}
+	return d
+}
+
+// expect runs a script, which must exit with that status and say all those things. It returns its stdout.
+func (d desk) expect(t *testing.T, script string, exitCode int, says ...string) string {
+	t.Helper()
+	var stdout, stderr strings.Builder
+	cmd := exec.CommandContext(t.Context(), "bash", "-ec", script)
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = d.dir, append(os.Environ(), "PATH="+d.dir+":"+os.Getenv("PATH")), &stdout, &stderr, 1e9
+	_ = cmd.Run()
+	rig.Result{Stdout: stdout.String(), Stderr: stderr.String(), ExitCode: cmd.ProcessState.ExitCode()}.Expect(t, script, exitCode, says...)
+	return stdout.String()
+}
+
+func TestClusterOfTwoRigs(t *testing.T) {
+	sriov := standard(t)
+	plain, err := rig.BootJoined("no-sriov", sriov)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(plain.Close)
+	t.Run("a package runs a lab without SR-IOV", func(t *testing.T) { packagedHydraRunsALab(t, plain) })
+	d := newDesk(t, map[string]*rig.Rig{"plain": plain, "sriov": sriov})
+	sriov.Run(t, "useradd -m -p '*' admin; cp -r /root/.ssh ~admin; chown -R admin ~admin")
+	t.Cleanup(func() {
+		sriov.Run(t, "hydra down --purge two; pkill -KILL -u admin || true; userdel -rf admin; rm -rf /etc/sudoers.d/admin /usr/local/libexec/hydra")
+	})
+	before := map[*rig.Rig][]string{plain: plain.Host(t), sriov: sriov.Host(t)}
+
+	t.Run("hosts that are unfit are named before any change", func(t *testing.T) {
+		d.expect(t, `cp config whole; trap 'mv whole config' EXIT; sed -i '1i Host stranger\nHostKeyAlias stranger' config; sed -i 's/^Host plain$/& stranger/' config
+			sed 's/^hosts:/&\n  gone:\n  stranger:/' lab.yaml >more.yaml; hydra up more.yaml`, 1,
+			"gone: ssh to gone failed", "Connection refused", "stranger: the host key of stranger is not known", "sriov: sudo was refused", "a password is required")
+		plain.Run(t, "[ ! -e /usr/local/libexec/hydra ]")
+	})
+	sriov.Run(t, "echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin")
+	t.Run("every host is planned before any is changed", func(t *testing.T) {
+		d.expect(t, "sed 's/host: sriov/&, gpus: 3/' lab.yaml >more.yaml; hydra up more.yaml", 1, "plain: copy hydra", "sriov: the lab needs 3 GPUs")
+		plain.Unchanged(t, before[plain])
+		sriov.Refuses(t, "stat -c '%U %a' /usr/local/libexec/hydra/*; cmp /usr/local/libexec/hydra/* /usr/local/bin/hydra", 0, "root 755")
+	})
+	t.Run("up converges after ssh is dropped", func(t *testing.T) {
+		d.expect(t, `hydra up --no-wait lab.yaml 2>log & until grep -qs 'fast: bind' log; do kill -0 $!; sleep 0.05; done
+			pkill -KILL -P $! -f admin@sriov; wait $! || { cat log; exit 9; }`, 9, "sriov: the connection was lost", "the lab is up on plain")
+		d.expect(t, "hydra up --timeout 10m lab.yaml", 0, "two is up", "192.168.100.10/24", "02:00:00:00:07:00", "192.168.100.11/24", "02:00:00:00:07:01")
+		plain.Refuses(t, "ip -br address show "+wire+"; rdma link", 0, "192.168.100.1/24", "state ACTIVE physical_state LINK_UP netdev "+wire)
+		sriov.Refuses(t, "ip -br address show $(ls /sys/class/net/"+pf0+"/device/virtfn1/net); ip link show "+pf0, 0, "192.168.100.2/24", "02:00:00:00:07:01")
+	})
+	if t.Failed() {
+		return
+	}
+	t.Run("status finds nothing to repair", func(t *testing.T) {
+		d.expect(t, "hydra status lab.yaml", 0, "two is up", "rxe_"+wire)
+	})
+	t.Run("verify measures across the hosts", func(t *testing.T) {
+		received := func() string {
+			return sriov.Guest(t, "two-fast", "cat /sys/class/net/rdma0/statistics/rx_bytes").Stdout
+		}
+		start := received()
+		matrix := d.expect(t, "hydra verify --quick --duration 2s lab.yaml", 0, "cannot reach its own host")
+		t.Log("\n" + matrix)
+		const figure = ` +[0-9.e-]+ Gb/s softroce`
+		for _, row := range []string{`plain +- +not-measured` + figure + figure, `soft +not-measured +-` + figure + figure, `sriov +- +- +-` + figure} {
+			if !regexp.MustCompile(`(?m)^` + row + `$`).MatchString(matrix) {
+				t.Errorf("no row %s", row)
+			}
+		}
+		if end := received(); len(end) < len("1000000") || end == start {
+			t.Errorf("the guest's VF received %s bytes before, and %s after", start, end)
+		}
+	})
+	t.Run("down restores both hosts", func(t *testing.T) {
+		d.expect(t, "hydra down --purge lab.yaml", 0, "two is down")
+		for r, was := range before {
+			r.Unchanged(t, was)
+		}
+	})
+	t.Run("one command runs on another machine", func(t *testing.T) {
+		var report struct{ Hosts []struct{ Host, Role string } }
+		if output := d.expect(t, "hydra doctor lab.yaml -o json || true", 0); json.Unmarshal([]byte(output), &report) != nil || fmt.Sprint(report.Hosts) != "[{plain hypervisor} {sriov hypervisor}]" {
+			t.Error(output)
+		}
+		d.expect(t, "hydra topo --host admin@sriov", 0, gpu0, "PIX")
+		d.expect(t, "hydra vf create "+pf1+" --host admin@sriov --count 99", 2, "99")
+		d.expect(t, "hydra vf create "+pf1+" --host=admin@sriov --count 1", 0, "create 1 VF")
+		if vfs := sriov.VFs(t, pf1); len(vfs) != 1 {
+			t.Errorf("ip shows %v", vfs)
+		}
+		sriov.Run(t, "hydra vf delete "+pf1)
+	})
+	if soaking {
+		t.Run("the documented Ansible task runs", func(t *testing.T) { ansibleTaskRuns(t, d) })
+	}
+}
+
+func ansibleTaskRuns(t *testing.T, d desk) {
+	page, _ := os.ReadFile("../docs/cluster.md")
+	playbook := regexp.MustCompile("(?s)```yml\n(.*?)```").FindSubmatch(page)
+	if playbook == nil || os.WriteFile(filepath.Join(d.dir, "play.yml"), playbook[1], 0o600) != nil {
+		t.Fatal("docs/cluster.md has no playbook")
+	}
+	const play = `printf '[gpu]\nsriov\n' >inventory; LC_ALL=C.UTF-8 ANSIBLE_HOME=$PWD ansible-playbook -T 120 -u admin -i inventory play.yml </dev/null 2>&1 | cat`
+	d.expect(t, play, 0, "changed=1", "failed=0")
+	d.expect(t, play, 0, "changed=0", "failed=0")
+	d.expect(t, "hydra vf delete "+pf0+" --host sriov", 0)
+}

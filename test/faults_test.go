@@ -16,7 +16,7 @@ func TestFaultsLoseNothing(t *testing.T) {
 
 	t.Run("a full disk under the guests", func(t *testing.T) {
 		r.Refuses(t, `cd /var/lib/libvirt/images; trap 'rm filler' EXIT; fallocate -l 1T filler || truncate -s -2M filler; hydra up `+first,
-			1, "No space left", "free some space", "this run's changes were undone")
+			1, "no space left", "free some space", "this run's changes were undone")
 		r.Unchanged(t, clean)
 	})
 	t.Run("libvirtd restarts while a guest never boots", func(t *testing.T) {

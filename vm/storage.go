@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/digitalocean/go-libvirt"
+	"golang.org/x/sys/unix"
 	"libvirt.org/go/libvirtxml"
 )
 
@@ -102,6 +103,11 @@ func (c *Conn) CreateVolume(ctx context.Context, pool, name string, volume Volum
 	text, err := definition.Marshal()
 	if err != nil {
 		return err
+	}
+	// libvirt answers an upload that does not fit by closing the connection.
+	var disk unix.Statfs_t
+	if volume.Base == nil && unix.Statfs(PoolPath(pool), &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < volume.Size {
+		return &fs.PathError{Op: "write", Path: PoolPath(pool, name), Err: unix.ENOSPC}
 	}
 	return c.call(ctx, slowLimit, func() error {
 		// libvirt may still list a file that was deleted by hand.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -203,4 +204,23 @@ func BenchmarkDoctorOn32HostsAgainstOne(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(took[0].Seconds()/float64(b.N), "one-s")
 	b.ReportMetric(took[1].Seconds()/took[0].Seconds(), "32/one")
+}
+
+func TestTheDocumentedHealthCheckDrainsOnlyAFailingNode(t *testing.T) {
+	if _, err := exec.LookPath("jq"); err != nil {
+		t.Skip("it needs jq, which scripts/test installs")
+	}
+	page, _ := os.ReadFile("../../docs/cluster.md")
+	script := regexp.MustCompile("(?s)```bash\n(.*?)```").FindSubmatch(page)
+	report, status := runDoctor(t, "--from", saved(t, fakehost.TwoGPUs()), "--role", "bare-metal", "-o", "json")
+	if script == nil || status != exitFailed {
+		t.Fatalf("exit status %d: %s", status, report)
+	}
+	for status, want := range []string{"^$", `^update NodeName=n1 State=DRAIN Reason=hydra: [a-z0-9,-]+\n$`} {
+		const standIns = `report=$1 status=$2; hydra() { printf %s "$report"; return "$status"; }; scontrol() { echo "$@"; }; SLURMD_NODENAME=n1` + "\n"
+		output, err := exec.CommandContext(t.Context(), "sh", "-c", standIns+string(script[1]), "sh", report, fmt.Sprint(status)).CombinedOutput()
+		if err != nil || !regexp.MustCompile(want).Match(output) {
+			t.Errorf("after exit status %d: %s, %v", status, output, err)
+		}
+	}
 }

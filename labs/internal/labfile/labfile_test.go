@@ -97,6 +97,12 @@ func TestMistakesAreNamed(t *testing.T) {
 		"lab.yaml:7: this line is indented with a tab":                          edit("  vm1", "\tvm1"),
 		"lab.yaml:2: this line has a no-break space":                            edit("name: ", "name:\u00a0"),
 		"is a Markdown fence":                                                   "```yaml\n" + minimal + "```\n",
+		"`hosts` has no \"gpu2\"; did you mean \"gpu1\"?":                       edit("gpus: 2", "host: gpu2") + "hosts: {gpu1: }",
+		"say where the VM runs":                                                 minimal + "hosts: {a: , b: }",
+		"a host is named vm1 too":                                               minimal + "hosts: {vm1: }",
+		"192.168.100.1 is already given to a":                                   minimal + "    nics: {address: 192.168.100.1}\nhosts: {a: {address: 192.168.100.1}}",
+		"options belong in ~/.ssh/config":                                       minimal + "hosts: {a: {ssh: -oProxyCommand=x}}",
+		"give it an `address`":                                                  minimal + "hosts: {a: {nics: [{device: vf}]}}",
 		"use a newer hydra":                                                     edit("version: 1", "version: 2\nhosts: {}"),
 		"the lab has no name":                                                   edit("name: train\n", ""),
 		"the VM has no image":                                                   edit("image: debian-13.qcow2, ", ""),
@@ -137,7 +143,7 @@ func TestTheExamplesLoad(t *testing.T) {
 
 func documentedLabs(t *testing.T) (labs []string) {
 	t.Helper()
-	for _, page := range []string{"README.md", "docs/lab-file.md", "docs/guests.md"} {
+	for _, page := range []string{"README.md", "docs/lab-file.md", "docs/guests.md", "docs/cluster.md"} {
 		text, _ := os.ReadFile("../../../" + page)
 		blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(text, -1)
 		if len(blocks) == 0 {
@@ -159,6 +165,7 @@ func TestTheDocumentedLabsLoad(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(minimal))
 	f.Add([]byte(everything))
+	f.Add([]byte(minimal + "hosts: {a: {ssh: x@y, address: 192.168.100.1, device: vf, nics: [{interface: eth0}]}}"))
 	f.Add([]byte(minimal + "    <<: {disk: 1G}\n    nics: [rdma, {network: rdma, guid: 0x0200000000000001, address: 192.168.100.5}]"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		lab, err := Parse("lab.yaml", text)

@@ -1,0 +1,117 @@
+package planner
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"hydra/internal/guest"
+	"hydra/internal/host"
+	"hydra/labs/internal/labfile"
+	"hydra/labs/internal/record"
+	"hydra/topology"
+)
+
+func parse(t *testing.T, network, rest string) *labfile.Lab {
+	t.Helper()
+	lab, err := labfile.Parse("lab.yaml", fmt.Appendf(nil, "name: lab\nmanagement: off\nnetworks: {rdma: {subnet: 10.9.0.0/24, %s}}\ndefaults: {image: os}\n%s", network, rest))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return lab
+}
+
+func TestAHostsOwnEndpoint(t *testing.T) {
+	for _, c := range []struct {
+		name, network, keys string
+		arrange             func(b bench, plain, rdma benchNIC)
+		want                string
+	}{
+		{name: "hardware comes first", want: "give mlx1 the address 10.9.0.1/24"},
+		{name: "SoftRoCE is asked for", keys: "device: softroce", want: "give eth0 the address 10.9.0.1/24; create rxe_eth0 on eth0"},
+		{name: "a VF", network: "vlan: 7", keys: "device: vf", want: "VLAN 7; bind VF 0 of mlx1 to the host's driver; bring VF 0 of mlx1 up; give VF 0 of mlx1 the address"},
+		{name: "a VLAN needs a VF", network: "vlan: 7", want: "is not a VLAN's interface"},
+		{name: "it has the address", want: "steps: create rxe_eth0 on eth0", arrange: func(_ bench, plain, _ benchNIC) {
+			plain.link.Addresses, plain.link.Lifeline = []string{"10.9.0.1/24"}, "the default route"
+		}},
+		{name: "the lifeline is not chosen", keys: "device: softroce", want: "no spare interface", arrange: func(_ bench, plain, _ benchNIC) {
+			plain.link.Lifeline = "the default route"
+		}},
+		{name: "the lifeline keeps its MTU", network: "mtu: 9000", keys: "interface: eth0", want: "could cut this host off", arrange: func(_ bench, plain, _ benchNIC) {
+			plain.link.Lifeline = "the default route"
+		}},
+		{name: "a route is not shadowed", want: "would take traffic from the host's route to 10.0.0.0/8", arrange: func(b bench, _, _ benchNIC) {
+			b.Network.Routes = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}
+		}},
+		{name: "a routed ssh session is not cut", want: "would cut the host off from 10.9.0.77", arrange: func(b bench, _, _ benchNIC) {
+			b.Network.Anchors = []netip.Addr{netip.MustParseAddr("10.9.0.77")}
+		}},
+		{name: "SoftRoCE goes below a VLAN", network: "vlan: 7", keys: "interface: eth0.7", want: "give eth0.7 the address 10.9.0.1/24; create rxe_eth0 on eth0", arrange: func(b bench, plain, _ benchNIC) {
+			plain.link.Uppers, b.Network.Interfaces = []string{"eth0.7"}, append(b.Network.Interfaces, &host.Interface{Name: "eth0.7", Kind: "vlan", Up: true})
+		}},
+	} {
+		b := newBench()
+		b.Libvirt = nil
+		if plain, rdma := b.nic(0, false), b.nic(0, true); c.arrange != nil {
+			c.arrange(b, plain, rdma)
+		}
+		plan, err := Make(Input{Lab: parse(t, c.network, "hosts: {a: {address: 10.9.0.1, "+c.keys+"}}").On("a"), Host: b.State})
+		got := fmt.Sprint(err)
+		if err == nil {
+			var summaries []string
+			for _, step := range plan.Steps {
+				summaries = append(summaries, step.Summary)
+			}
+			got = "steps: " + strings.Join(summaries, "; ")
+		}
+		if !strings.Contains(got, c.want) {
+			t.Errorf("%s: want %q, got %s", c.name, c.want, got)
+		}
+	}
+}
+
+func TestVirtioJoinsTheWireOnlyIfItsNetworkSpansHosts(t *testing.T) {
+	for other, want := range map[string]string{"a": "", "b": "eth0"} {
+		b := newBench()
+		b.nic(0, false)
+		plan, err := Make(Input{Lab: parse(t, "device: virtio", "hosts: {a: , b: }\nvms: {vm1: {host: a}, vm2: {host: "+other+"}}").On("a"), Host: b.State})
+		if err != nil || plan.Machines[0].NICs[0].Uplink != want {
+			t.Errorf("with vm2 on %s: %+v, %v", other, plan, err)
+		}
+	}
+}
+
+func TestAllotmentsAreUniqueAndKept(t *testing.T) {
+	lab := parse(t, "mac_range: 02:00:00:00:00:01", "hosts: {a: {address: 10.9.0.11}, b: }\nvms: {new: {host: a}, newer: {host: b}, old: {host: b}}")
+	old := &record.Machine{NICs: []record.NIC{{Network: "rdma", Address: netip.MustParsePrefix("10.9.0.10/24"), MAC: "02:00:00:00:00:01"}}}
+	allotted, err := Allot(lab, map[string]*record.Machine{"old": old})
+	const want = "map[new/rdma0:{10.9.0.12 02:00:00:00:00:02 } newer/rdma0:{10.9.0.13 02:00:00:00:00:03 } old/rdma0:{10.9.0.10 02:00:00:00:00:01 }]"
+	if err != nil || fmt.Sprint(allotted) != want {
+		t.Errorf("got %v, %v", allotted, err)
+	}
+}
+
+func TestAnotherCardAtAVMsAddressIsRefused(t *testing.T) {
+	for want, swap := range map[string]func(nic benchNIC, gpu *topology.Device){
+		"<nil>": func(benchNIC, *topology.Device) {},
+		"0000:10:00.0, and another card (0000:0000)": func(nic benchNIC, _ *topology.Device) { nic.link.PermanentMAC = "02:00:00:00:00:02" },
+		"0000:11:00.0, and another card (0000:0000)": func(_ benchNIC, gpu *topology.Device) { gpu.Serial = 2 },
+		"0000:11:00.0, and another card (0000:2330)": func(_ benchNIC, gpu *topology.Device) { gpu.DeviceID = 0x2330 },
+		"0000:11:00.0, and nothing is there now":     func(_ benchNIC, gpu *topology.Device) { gpu.Address = "0000:12:00.0" },
+	} {
+		b := newBench()
+		nic, gpu := b.nic(0, true), b.device("0000:11:00.0", topology.KindGPU, 0)
+		nic.link.PermanentMAC, gpu.Serial = "02:00:00:00:00:01", 1
+		input := Input{Lab: parse(t, "", "vms: {vm1: {gpus: 1}}"), Host: b.State, Setups: map[string]guest.Setup{}}
+		plan, err := Make(input)
+		if err != nil {
+			t.Fatal(err)
+		}
+		b.carryOut(plan)
+		swap(nic, gpu)
+		if _, err := Make(input); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("want %q, got %v", want, err)
+		}
+	}
+}

@@ -20,8 +20,9 @@ func TestFaultsLoseNothing(t *testing.T) {
 		r.Unchanged(t, clean)
 	})
 	t.Run("libvirtd restarts while a guest never boots", func(t *testing.T) {
-		r.Refuses(t, `hydra up --timeout 15s `+first+` 2>/tmp/log & until grep -qs waiting /tmp/log; do sleep 0.1; done
-			systemctl restart libvirtd; wait $! || { cat /tmp/log; exit 9; }`, 9, "its serial console ends:\n    no system", "this run's changes were undone")
+		r.Refuses(t, `hydra up --timeout 5s `+first+` 2>/tmp/log & until grep -qs waiting /tmp/log; do sleep 0.1; done
+			kill -STOP $!; until grep -qs system /var/log/libvirt/qemu/first-vm1-console.log; do sleep 0.2; done
+			systemctl restart libvirtd; kill -CONT $!; wait $! || { cat /tmp/log; exit 9; }`, 9, "its serial console ends:\n    no system", "this run's changes were undone")
 		r.Unchanged(t, clean)
 	})
 

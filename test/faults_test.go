@@ -72,7 +72,7 @@ func TestFaultsLoseNothing(t *testing.T) {
 		r.Refuses(t, "hydra up --no-wait "+second+"; virsh domstate second-vm1; ip link show "+pf0, 0, "running", mac)
 	})
 	t.Run("another card in the slot is not passed through", func(t *testing.T) {
-		r.Run(t, `virsh destroy second-vm1; virsh dumpxml second-vm1 | sed -E 's/(serial[^:]*:[^0-9a-f]*)[0-9a-f]{8}/\100000000/' >/tmp/moved.xml; virsh define /tmp/moved.xml`)
+		r.Run(t, `virsh destroy second-vm1; virsh dumpxml second-vm1 | sed -E 's/"mac":"[0-9a-f]{8}"/"mac":"00000000"/' >/tmp/moved.xml; virsh define /tmp/moved.xml`)
 		refusesUp(t, r, "hydra up "+second, 1, "cards have moved")
 	})
 	t.Run("a journal that cannot be used changes nothing", func(t *testing.T) {

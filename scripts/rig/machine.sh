@@ -19,15 +19,18 @@ describe_machine() {
 	local wire=server=on,addr.path=$state/wire
 	[[ -z ${HYDRA_RIG_JOIN:-} ]] || wire=server=off,addr.path=$state_root/$HYDRA_RIG_JOIN-standard/wire
 	local disk=if=none,format=raw,cache=unsafe,snapshot=on gpu=virtio-gpu-pci,iommu_platform=on,ats=on
+	# Told that byte strings are fast, kernels copy and clear memory a byte at a time,
+	# which QEMU emulates as such. The HPET is as slow, being a device.
+	local cpu=max,-erms,-fsrm,-fsrs,-fsrc,-fzrm,-la57 quick='tsc=reliable init_on_alloc=0 mitigations=off cryptomgr.notests no_timer_check'
 	machine=(
 		-name hydra-rig -L "$base/tools/usr/share/qemu" -L "$base/tools/usr/share/seabios"
-		-accel 'tcg,thread=multi' -machine 'q35,kernel-irqchip=split' -cpu max -smp '3,sockets=3' -m 6G
+		-accel 'tcg,thread=multi' -machine 'q35,kernel-irqchip=split' -cpu "$cpu" -smp '3,sockets=3' -m 6G
 		-object 'memory-backend-ram,id=m0,size=3G' -numa 'node,nodeid=0,cpus=0-1,memdev=m0'
 		-object 'memory-backend-ram,id=m1,size=3G' -numa 'node,nodeid=1,cpus=2,memdev=m1'
 		"${iommu[@]}" -nodefaults -display none -serial "file:$state/console.log" -pidfile "$state/pid"
 		-monitor "pipe:$state/monitor"
 		-kernel "$base/vmlinuz" -initrd "$base/initrd"
-		-append 'root_disk=/dev/vda rw quiet console=ttyS0 intel_iommu=on iommu=pt mitigations=off cryptomgr.notests no_timer_check'
+		-append "root_disk=/dev/vda rw quiet console=ttyS0 intel_iommu=on iommu=pt $quick"
 		-drive "$disk,id=root,file=$base/host.ext4" -device 'virtio-blk-pci,drive=root,bus=pcie.0'
 		-drive "$disk,id=images,file=$state/images.ext4" -device 'virtio-blk-pci,drive=images,bus=pcie.0'
 		-fsdev "local,id=share,path=$state/share,security_model=none,readonly=on"

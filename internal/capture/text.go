@@ -2,13 +2,12 @@ package capture
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"regexp"
 	"strings"
 	"sync"
-	"unicode/utf16"
 
+	"hydra/internal/plain"
 	"hydra/internal/problem"
 	"hydra/topology"
 )
@@ -84,31 +83,10 @@ var terminalCodes = sync.OnceValue(func() *regexp.Regexp {
 
 // asTyped undoes what Windows, terminals and web pages do to saved text.
 func asTyped(data []byte) []byte {
-	text := strings.ToValidUTF8(fromUTF16(data), "\uFFFD")
+	text := strings.ToValidUTF8(plain.Decode(data), "\uFFFD")
 	text = strings.NewReplacer("\uFEFF", "", "\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(text)
 	if strings.Contains(text, "\x1b") {
 		text = terminalCodes().ReplaceAllString(text, "")
 	}
 	return []byte(text)
-}
-
-// fromUTF16 goes by the byte order mark or, without one, by the zero byte of an
-// ASCII first character.
-func fromUTF16(data []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case len(data) < 2:
-		return string(data)
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		order = binary.LittleEndian
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		order = binary.BigEndian
-	default:
-		return string(data)
-	}
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return string(utf16.Decode(units))
 }

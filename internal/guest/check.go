@@ -49,7 +49,7 @@ func CheckUserData(text string) error {
 	}
 	var config map[string]yaml.Node
 	if err := yaml.Unmarshal([]byte(text), &config); err != nil {
-		return fmt.Errorf("the cloud-config is not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+		return fmt.Errorf("the cloud-config is not valid YAML: %s", Printable(strings.TrimPrefix(err.Error(), "yaml: ")))
 	}
 	for _, key := range []string{"user", "ssh_keys"} {
 		if _, given := config[key]; given {

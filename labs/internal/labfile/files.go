@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"hydra/internal/guest"
+	"hydra/internal/plain"
 	"hydra/internal/problem"
 )
 
@@ -79,7 +80,7 @@ func (l *Lab) load(key string, source Text, check func(string) error) (string, e
 		return "", problem.Input(fmt.Sprintf("%s is larger than %d KiB, the limit for `%s`", path, maxBytes>>10, key), "check that it is the file you meant")
 	}
 	// A script with CRLF would not start.
-	text := strings.TrimLeft(strings.ReplaceAll(string(data), "\r\n", "\n"), "\ufeff\n")
+	text := strings.TrimLeft(strings.ReplaceAll(plain.Decode(data), "\r\n", "\n"), "\n")
 	if err = cmp.Or(err, check(text)); err != nil {
 		return "", problem.Input(path+": "+err.Error(), "")
 	}

@@ -1,7 +1,6 @@
 package labfile
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -12,10 +11,13 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"sort"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
+	"hydra/internal/plain"
 	"hydra/internal/problem"
 )
 
@@ -72,7 +74,7 @@ func Parse(name string, text []byte) (*Lab, error) {
 	if len(text) > maxBytes {
 		return nil, problem.Input(fmt.Sprintf("%s is larger than %d KiB, the limit for a lab file", name, maxBytes>>10), "check that it is the file you meant")
 	}
-	root, err := decode(name, text)
+	root, err := decode(name, strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(plain.Decode(text)))
 	if err != nil {
 		return nil, err
 	}
@@ -84,18 +86,25 @@ func Parse(name string, text []byte) (*Lab, error) {
 	return lab, nil
 }
 
-func decode(name string, text []byte) (*yaml.Node, error) {
-	var documents []*yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+// documentsIn leaves out the empty ones.
+func documentsIn(text string) (documents []*yaml.Node, err error) {
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			break
+			return documents, nil
 		} else if err != nil {
-			return nil, syntaxError(name, text, err)
+			return nil, err
 		}
 		if root := document.Content[0]; root.Tag != "!!null" {
 			documents = append(documents, root)
 		}
+	}
+}
+
+func decode(name, text string) (*yaml.Node, error) {
+	documents, err := documentsIn(text)
+	if err != nil {
+		return nil, syntaxError(name, text, err)
 	}
 	switch budget := maxValues; {
 	case len(documents) == 0:
@@ -127,20 +136,46 @@ var lookalikes = []struct {
 	{regexp.MustCompile(`(?m)^ *\t[ \t]*[^#\s]`), "is indented with a tab", "indent with spaces; YAML allows no tabs there"},
 	{regexp.MustCompile(`(?m)^[^#\n]*\x{a0}`), "has a no-break space, as text from a web page may", "replace it with a plain space"},
 	{regexp.MustCompile("(?m)^```"), "is a Markdown fence", "remove it"},
+	{regexp.MustCompile(`(?m)^%YAML 1\.2`), "names a version of YAML", "remove it"},
+	{regexp.MustCompile(`[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]`), "has a control character", "remove it, and save the file as plain UTF-8 text"},
 }
 
-func syntaxError(name string, text []byte, err error) error {
+var yamlPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
+
+func syntaxError(name, text string, err error) error {
+	mistakeAt := func(line int, cause, fix string) error {
+		return problem.Input(fmt.Sprintf("%s:%d: this line %s", name, line, brief(cause)), fix)
+	}
+	lineOf := func(offset int) int { return 1 + strings.Count(text[:offset], "\n") }
+	if !utf8.ValidString(text) {
+		return mistakeAt(lineOf(strings.IndexRune(text, utf8.RuneError)), "is not UTF-8 or UTF-16 text", "save the file as UTF-8")
+	}
 	for _, lookalike := range lookalikes {
-		if at := lookalike.pattern.FindIndex(text); at != nil {
-			line := 1 + bytes.Count(text[:at[0]], []byte("\n"))
-			return problem.Input(fmt.Sprintf("%s:%d: this line %s", name, line, lookalike.cause), lookalike.fix)
+		if at := lookalike.pattern.FindStringIndex(text); at != nil {
+			return mistakeAt(lineOf(at[0]), lookalike.cause, lookalike.fix)
 		}
 	}
-	cause := strings.TrimPrefix(err.Error(), "yaml: ")
-	if strings.Contains(cause, "UTF-8") || strings.Contains(cause, "control characters") {
-		return problem.Input(name+" is not UTF-8 or UTF-16 text", "save it as UTF-8")
+	return mistakeAt(firstBadLine(text, err), "is not valid YAML: "+yamlPrefix.ReplaceAllString(err.Error(), ""), "check the indentation, brackets and quotes around there")
+}
+
+// firstBadLine finds how much of the text it takes to fail in that way. YAML's
+// own errors name no line, or the one where the enclosing block starts.
+func firstBadLine(text string, failure error) int {
+	lines := slices.Collect(strings.Lines(text))
+	return 1 + sort.Search(len(lines)-1, func(last int) bool {
+		_, err := documentsIn(strings.Join(lines[:last+1], ""))
+		return err != nil && err.Error() == failure.Error()
+	})
+}
+
+// brief makes a message that repeats the file fit for one line of a terminal.
+func brief(message string) string {
+	const keptAtEachEnd = 200
+	runes := []rune(plain.Line(strings.ReplaceAll(message, "\n ", "")))
+	if len(runes) > 2*keptAtEachEnd {
+		runes = slices.Replace(runes, keptAtEachEnd, len(runes)-keptAtEachEnd, '…')
 	}
-	return problem.Input(fmt.Sprintf("%s is not valid YAML: %s", name, cause), "check the indentation, brackets and quotes around there")
+	return string(runes)
 }
 
 func report(name string, mistakes []mistake) error {
@@ -148,7 +183,7 @@ func report(name string, mistakes []mistake) error {
 	mistakes = slices.Compact(mistakes)
 	var lines []string
 	for _, m := range mistakes[:min(len(mistakes), maxReported)] {
-		lines = append(lines, fmt.Sprintf("%s:%d:%d: %s", name, m.line, m.column, m.text))
+		lines = append(lines, fmt.Sprintf("%s:%d:%d: %s", name, m.line, m.column, brief(m.text)))
 	}
 	if len(mistakes) > maxReported {
 		lines = append(lines, fmt.Sprintf("and %d more", len(mistakes)-maxReported))

@@ -56,7 +56,7 @@ func parseImageURL(text string) (string, error) {
 	if parsed, err := url.Parse(text); err != nil || parsed.Host == "" || (parsed.Scheme != "http" && parsed.Scheme != "https") {
 		return "", fmt.Errorf("%q is not an http or https URL; give a file as `image: PATH`", text)
 	}
-	return text, nil
+	return parseText(text)
 }
 
 // checksumPattern also takes a whole line of a SHA256SUMS file.

@@ -26,7 +26,7 @@ var parseUser = matching(userPattern, "a user name: lower-case letters, digits, 
 
 func parseSSHKey(text string) (Text, error) {
 	if !sshKeyPattern.MatchString(text) {
-		return Text{File: text}, nil
+		return parseFile(text)
 	}
 	_, err := guest.PublicKeys(text)
 	return Text{Inline: text}, err
@@ -43,7 +43,7 @@ func readUserData(c cursor) (data Text) {
 	}
 	into(&data, func(text string) (Text, error) {
 		if !strings.HasPrefix(text, "#") && !strings.Contains(c.node.Value, "\n") {
-			return Text{File: text}, nil
+			return parseFile(text)
 		}
 		return Text{Inline: text + "\n"}, guest.CheckUserData(text)
 	})(c)
@@ -113,7 +113,7 @@ func parseRepositoryURL(text string) (string, error) {
 	if parsed, err := url.Parse(text); err != nil || parsed.Scheme == "" || strings.ContainsFunc(text, unicode.IsSpace) {
 		return "", fmt.Errorf("%q is not a URL, such as https://mirror.example/cuda", text)
 	}
-	return text, nil
+	return parseText(text)
 }
 
 func parseRepositoryKey(text string) (Text, error) {
@@ -128,5 +128,5 @@ func parseRepositoryKey(text string) (Text, error) {
 		address, err := parseRepositoryURL(text)
 		return Text{Inline: address}, err
 	}
-	return Text{File: text}, nil
+	return parseFile(text)
 }

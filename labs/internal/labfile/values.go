@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/docker/go-units"
+
+	"hydra/internal/plain"
 )
 
 // Names end up in host names, file names and libvirt's XML.
@@ -23,7 +25,18 @@ func CheckName(name string) error {
 
 func parseName(text string) (string, error) { return text, CheckName(text) }
 
-func parseText(text string) (string, error) { return text, nil }
+// parseText takes a file's or a device's name, which ends up in XML and on terminals.
+func parseText(text string) (string, error) {
+	if plain.Line(text) != text {
+		return "", fmt.Errorf("%q has a line break or an invisible character; remove it", text)
+	}
+	return text, nil
+}
+
+func parseFile(text string) (Text, error) {
+	name, err := parseText(text)
+	return Text{File: name}, err
+}
 
 func oneOf[T ~string](words ...T) func(string) (T, error) {
 	return func(text string) (T, error) {

@@ -9,7 +9,8 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"unicode"
+
+	"hydra/internal/plain"
 )
 
 // files reads attributes. Whatever cannot be read comes back empty: devices
@@ -66,7 +67,7 @@ func numbered(names []string, prefix string) []int {
 		}
 	}
 	slices.Sort(numbers)
-	return numbers
+	return slices.Compact(numbers)
 }
 
 func (f files) exists(name string) bool {
@@ -98,14 +99,7 @@ func leadingNumber(text string) float64 {
 
 // printable keeps a capture from sending control codes to a terminal, and
 // drops the zeros that tar pads sysfs files with.
-func printable(text string) string {
-	return strings.TrimSpace(strings.Map(func(r rune) rune {
-		if !unicode.IsGraphic(r) {
-			return -1
-		}
-		return r
-	}, text))
-}
+func printable(text string) string { return strings.TrimSpace(plain.Line(text)) }
 
 // inParallel calls read for each item. Reading is bound by system calls, and on
 // real hardware by slow configuration cycles.

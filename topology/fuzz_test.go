@@ -104,6 +104,9 @@ func FuzzParseXML(f *testing.F) {
 		`<object type="NUMANode" os_index="0" cpuset="0x1"/><object type="NUMANode" os_index="1" cpuset="0x2"/>` +
 		`<object type="PCIDev" pci_busid="0000:01:00.0" pci_type="0207 [15b3:101b] [15b3:0007]"><object type="OSDev" osdev_type="48" name="mlx5_0">` +
 		`<info name="Port1LID" value="0x5"/><info name="Port1GID0" value="fe80:0000:0000:0000:0c42:a103:0065:8f2e"/></object></object></object></topology>`))
+	f.Add([]byte(`<topology><object type="NUMANode" os_index="0"/><object type="NUMANode" os_index="0"/><object type="NUMANode" os_index="5000"/>` +
+		`<object type="PCIDev" pci_busid="0000:01:00.0" pci_type="0207 [15b3:101b] [15b3:0007]"/></topology>`))
+	f.Add([]byte("<system a\xf7>"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		for _, parse := range []func([]byte) (*Host, error){ParseHwloc, ParseNCCL} {
 			if host, err := parse(text); err == nil {
@@ -126,6 +129,9 @@ func FuzzRead(f *testing.F) {
 	f.Add("/modalias|/numa_node=-1|/virtfn0|/cpulist")
 	f.Add("sys/bus/pci/devices/0000:23:00.0=../../../devices/pci0000:20/0000:20:00.0|/physfn=../0000:23:00.0")
 	f.Add("sys/devices/system/node/node2/cpulist=3|sys/class/infiniband/rxe0/ports/1/state=4: ACTIVE|sys/bus/pci/devices/0000:99:00.0/class=0x020000")
+	f.Add("sys/devices/system/node/node01/cpulist=3")
+	f.Add("sys/devices/system/node/node5000/cpulist=3|/numa_node=65535")
+	f.Add("sys/bus/pci/devices/0000:0A:000.0/class=0x020000")
 	f.Fuzz(func(t *testing.T, edits string) {
 		if host, err := Read(fake.Edited(edits)); err == nil {
 			expectSound(t, host)
@@ -134,7 +140,7 @@ func FuzzRead(f *testing.F) {
 }
 
 func FuzzValues(f *testing.F) {
-	for _, text := range []string{"0000:3b:00.0", "10000:E1:1f.7", "0-23,48-71", "0x000000ff,,0xffff0000", "0x1000 0x1fff 0x14220c\n", string(nicConfig(f)[:0x200])} {
+	for _, text := range []string{"0000:3b:00.0", "10000:E1:1f.7", "0-23,48-71", "0x000000ff,,0xffff0000", "0x1000 0x1fff 0x14220c\n", "0 0xffffffffffffffff 0x200", string(nicConfig(f)[:0x200])} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

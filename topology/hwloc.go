@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -67,7 +66,7 @@ func (r *hwlocReader) readMachine(object *element) {
 		host.CPU.Family = parseNumber(hwlocInfo(object, "CPUFamilyNumber"))
 		host.CPU.Model = parseNumber(hwlocInfo(object, "CPUModelNumber"))
 	}
-	if id := parseNumber(object.attribute("os_index")); id != nil && object.attribute("type") == "NUMANode" && len(host.Nodes) < mostNodes {
+	if id := nodeID(parseNumber(object.attribute("os_index"))); id != nil && object.attribute("type") == "NUMANode" && !host.hasNode(*id) {
 		host.Nodes = append(host.Nodes, hwlocNode(*id, object))
 	}
 	for _, child := range object.children {
@@ -144,8 +143,8 @@ func (r *hwlocReader) nodeOf(object *element) *int {
 		// Inside a batch job, only the complete set has the other socket's node.
 		nodes = parseCPUMask(object.attribute("complete_nodeset"))
 	}
-	if len(nodes) == 1 {
-		if !slices.ContainsFunc(r.host.Nodes, func(node Node) bool { return node.ID == nodes[0] }) && len(r.host.Nodes) < mostNodes {
+	if len(nodes) == 1 && nodes[0] < mostNodes {
+		if !r.host.hasNode(nodes[0]) {
 			r.host.Nodes = append(r.host.Nodes, Node{ID: nodes[0], CPUs: hwlocCPUs(object)})
 		}
 		return &nodes[0]

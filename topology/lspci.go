@@ -40,7 +40,7 @@ func ParseLspci(text []byte) (*Host, error) {
 		fn.CapabilitiesKnown = fn.verbosity == 2 && !fn.accessDenied
 		fn.decodeConfig()
 		host.Devices = append(host.Devices, &fn.Device)
-		if node := fn.NUMANode; node != nil && !slices.ContainsFunc(host.Nodes, func(n Node) bool { return n.ID == *node }) {
+		if node := fn.NUMANode; node != nil && !host.hasNode(*node) {
 			host.Nodes = append(host.Nodes, Node{ID: *node})
 		}
 	}

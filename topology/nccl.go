@@ -2,7 +2,6 @@ package topology
 
 import (
 	"errors"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -46,7 +45,7 @@ func (h *Host) readNCCLCPU(cpu *element) *int {
 		*family = 0xf + *family>>4
 	}
 	id := nodeID(parseNumber(cpu.attribute("numaid")))
-	if id != nil && !slices.ContainsFunc(h.Nodes, func(node Node) bool { return node.ID == *id }) {
+	if id != nil && !h.hasNode(*id) {
 		h.Nodes = append(h.Nodes, Node{ID: *id, CPUs: parseCPUMask(cpu.attribute("affinity"))})
 	}
 	return id

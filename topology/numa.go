@@ -22,9 +22,16 @@ func nodeID(number *int) *int {
 	return number
 }
 
+func (h *Host) hasNode(id int) bool {
+	return slices.ContainsFunc(h.Nodes, func(node Node) bool { return node.ID == id })
+}
+
 func (f files) nodes() []Node {
 	var nodes []Node
 	for _, id := range numbered(f.list(nodesDir), "node") {
+		if id >= mostNodes {
+			break
+		}
 		dir := nodesDir + "/node" + strconv.Itoa(id)
 		node := Node{ID: id, CPUs: f.cpus(dir+"/cpulist", dir+"/cpumap")}
 		_, total, _ := strings.Cut(string(f.bytes(dir+"/meminfo")), "MemTotal:")

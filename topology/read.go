@@ -130,8 +130,8 @@ func (f files) walk(dir string) []*function {
 }
 
 func isFullAddress(name string) bool {
-	_, ok := parseAddress(name)
-	return ok && len(name) >= len("0000:00:00.0")
+	at, ok := parseAddress(name)
+	return ok && at.String() == name
 }
 
 // rootBusOf returns the 0000:3a of a folder named pci0000:3a, or "".

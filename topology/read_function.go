@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"math"
 	"strconv"
 	"strings"
 )
@@ -57,7 +58,7 @@ func parseBARs(resource string) []BAR {
 		start, _ := strconv.ParseUint(fields[3*index], 0, 64)
 		end, _ := strconv.ParseUint(fields[3*index+1], 0, 64)
 		flags, _ := strconv.ParseUint(fields[3*index+2], 0, 64)
-		if flags&flagMemory != 0 && end > start {
+		if flags&flagMemory != 0 && end > start && end-start < math.MaxUint64 {
 			bars = append(bars, BAR{index, end - start + 1, flags&flagPrefetchable != 0, flags&flag64Bit != 0})
 		}
 	}
@@ -72,7 +73,7 @@ func (f files) readBindings(fn *function) {
 
 // readPhysical reads what a VF shares with its PF.
 func (f files) readPhysical(fn *function, nodes []Node) {
-	if fn.NUMANode = f.number(fn.dir + "/numa_node"); fn.NUMANode == nil && len(nodes) > 1 {
+	if fn.NUMANode = nodeID(f.number(fn.dir + "/numa_node")); fn.NUMANode == nil && len(nodes) > 1 {
 		fn.NUMANode = nodeHolding(nodes, f.cpus(fn.dir+"/local_cpulist", fn.dir+"/local_cpus"))
 	}
 	fn.Link = f.pcieLink(fn.dir + "/current_link_")

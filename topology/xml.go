@@ -40,7 +40,7 @@ func parseXML(text []byte, root string) (*element, error) {
 			return nil, fmt.Errorf("there is no <%s> element", root)
 		}
 		if err != nil {
-			return nil, err
+			return nil, errors.New(printable(err.Error()))
 		}
 		switch token := token.(type) {
 		case xml.StartElement:

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"hydra/internal/plain"
 )
 
-// ReadReport reads a report's JSON.
+// ReadReport reads a report's JSON, in UTF-8 or, as PowerShell saves it, UTF-16.
 func ReadReport(text []byte) (*Report, error) {
 	var report Report
-	err := json.Unmarshal(text, &report)
+	err := json.Unmarshal([]byte(plain.Decode(text)), &report)
 	switch {
 	case report.Schema > reportVersion:
 		return nil, fmt.Errorf("it is of version %d, and this hydra reads up to %d", report.Schema, reportVersion)
@@ -33,7 +35,7 @@ func (r *Report) lost(baseline *Report) (unmet []string) {
 	for _, old := range baseline.Results {
 		sameMachines := slices.ContainsFunc(r.Results, func(now Result) bool { return now.From == old.From && now.To == old.To })
 		if old.Gbps != nil && sameMachines && !slices.ContainsFunc(r.Results, old.names) {
-			unmet = append(unmet, fmt.Sprintf("%s to %s on %s, rail %d, is in the baseline and was not measured", old.From, old.To, old.Network, old.Rail))
+			unmet = append(unmet, fmt.Sprintf("%s to %s on %s, rail %d, is in the baseline and was not measured", old.From, old.To, plain.Line(old.Network), old.Rail))
 		}
 	}
 	return unmet

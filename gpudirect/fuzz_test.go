@@ -14,6 +14,8 @@ const savedReport = `{"schema":1,"results":[{"from":"a","to":"b","network":"rdma
 // FuzzReadReport also gives the text to the reader of what an end says of itself.
 func FuzzReadReport(f *testing.F) {
 	f.Add(savedReport)
+	f.Add(strings.Replace(savedReport, "slow", `\u001b[2J`, 1))
+	f.Add(strings.Join(strings.Split(savedReport, ""), "\x00") + "\x00") // UTF-16
 	f.Add("counters/symbol_error:3\nhw_counters/out_of_buffer:0\nrate:200 Gb/sec\nmtu:4200\nperftest\nVersion: 6.20\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		for name := range countersIn(readFacts(text)) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"hydra/gpudirect/internal/memory"
+	"hydra/internal/plain"
 )
 
 // Row is the average bandwidth, or the typical latency, at one message size.
@@ -17,6 +18,11 @@ type Row struct {
 	Bytes        int
 	Gbps         float64
 	Microseconds float64
+}
+
+// isPlausible keeps out what a garbled line can give, such as an infinite rate.
+func (r Row) isPlausible() bool {
+	return r.Bytes > 0 && r.Gbps >= 0 && !math.IsInf(r.Gbps, 0) && r.Microseconds >= 0
 }
 
 // failure is a run that went wrong, whatever figures it printed first.
@@ -77,7 +83,7 @@ func Read(output string, exitCode int) ([]Row, error) {
 	if failed := diagnose(output, exitCode); failed != nil {
 		return nil, failed
 	}
-	if row, ok := readJSON(output); ok {
+	if row, ok := readJSON(output); ok && row.isPlausible() {
 		return []Row{row}, nil
 	}
 	var rows []Row
@@ -97,8 +103,9 @@ func Read(output string, exitCode int) ([]Row, error) {
 			read = func(fields []float64) Row { return Row{Microseconds: fields[2]} }
 		case read != nil && len(fields) >= 4:
 			row := read(fields)
-			row.Bytes = int(fields[0])
-			rows = append(rows, row)
+			if row.Bytes = int(fields[0]); row.isPlausible() {
+				rows = append(rows, row)
+			}
 		}
 	}
 	return rows, nil
@@ -155,5 +162,5 @@ func diagnose(output string, exitCode int) *failure {
 		return &failure{Cause: "perftest did not finish in time", Fix: "check that the peer still runs, and that the MTU is the same along the path"}
 	}
 	lines := strings.Split(strings.TrimSpace(output), "\n")
-	return &failure{Cause: fmt.Sprintf("perftest ended with status %d: %s", exitCode, strings.TrimSpace(lines[len(lines)-1])), Fix: "run ib_write_bw by hand on both sides to see more"}
+	return &failure{Cause: fmt.Sprintf("perftest ended with status %d: %s", exitCode, plain.Line(strings.TrimSpace(lines[len(lines)-1]))), Fix: "run ib_write_bw by hand on both sides to see more"}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
@@ -26,6 +27,9 @@ func PublicKeys(text string) (keys []string, err error) {
 		}
 		if _, _, _, _, err := ssh.ParseAuthorizedKey([]byte(line)); err != nil {
 			return nil, errors.New("this is not a whole ssh public key; give one line such as `ssh-ed25519 AAAA...`, or a .pub file")
+		}
+		if !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
+			return nil, errors.New("this key's line is not plain UTF-8 text; remove the comment after the key")
 		}
 		keys = append(keys, line)
 	}

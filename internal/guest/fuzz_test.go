@@ -18,6 +18,7 @@ import (
 func FuzzParseReport(f *testing.F) {
 	f.Add("state\tready\t\t\t\ndevice\trxe0\tsoftware\tACTIVE\t\ngid\t1\t0000:0000:0000:0000:0000:ffff:0a09:000a\tRoCE v2\t\n")
 	f.Add("state\tworking: CUDA\t\t\t\ndevice\tmlx5_0\thardware\tDOWN\t\ngid\t0\tfe80::200:0:0:7\tIB/RoCE v1\t\ncloud-init\trunning\t\t\t\n")
+	f.Add("device\trxe0\tsoftware\tACTIVE\ngid\t-1\t10.9.0.10\tRoCE v2\n")
 	f.Add("state\tfailed: no\x1b[2J\t\t\t\nlog\ta\tb\t\t\nwarnings\tc\t\t\t\ncloud-init\t" + `{"v1": {"errors": ["\u001b[2J"]}}` + "\t\t\t\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		report := parseReport(text)
@@ -39,6 +40,7 @@ func FuzzSetup(f *testing.F) {
 	key := Key{ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))}
 	f.Add("# mine\r\n" + key.authorized() + " it's: \"ada\"\r\n\r\nfrom=\"10.0.0.1\" " + key.authorized())
 	f.Add("#cloud-config\nx: &a [git]\npackages: *a\n<<: {runcmd: [ls]}\n")
+	f.Add(key.authorized() + " caf\xe9")
 	f.Add("#!/bin/sh\necho 'hi'\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		keys, keysErr := PublicKeys(text)

@@ -10,7 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
+
+	"hydra/internal/plain"
 )
 
 const reportLimit = 3 * time.Minute
@@ -67,14 +68,7 @@ func (s *Shell) Inspect(ctx context.Context) (*Report, error) {
 }
 
 // Printable keeps a guest from sending escape sequences to root's terminal.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if r != '\n' && r != '\t' && !unicode.IsPrint(r) {
-			return -1
-		}
-		return r
-	}, text)
-}
+func Printable(text string) string { return plain.Lines(text) }
 
 func parseReport(report string) *Report {
 	guest := &Report{}
@@ -104,7 +98,7 @@ func parseReport(report string) *Report {
 		case "gid":
 			index, indexErr := strconv.Atoi(fields[1])
 			value, err := netip.ParseAddr(fields[2])
-			if last := len(guest.devices) - 1; last >= 0 && indexErr == nil && err == nil {
+			if last := len(guest.devices) - 1; last >= 0 && indexErr == nil && index >= 0 && err == nil {
 				guest.devices[last].gids = append(guest.devices[last].gids, guestGID{index, value, fields[3] == "RoCE v2"})
 			}
 		}

@@ -35,7 +35,7 @@ func FullAddress(text string) string {
 	}
 	var domain, bus, slot, function uint
 	var extra string
-	if n, _ := fmt.Sscanf(text, "%x:%x:%x.%x%s", &domain, &bus, &slot, &function, &extra); n != 4 {
+	if n, _ := fmt.Sscanf(text, "%x:%x:%x.%x%s", &domain, &bus, &slot, &function, &extra); n != 4 || domain > 0xffffffff || bus > 0xff || slot > 0x1f || function > 7 {
 		return ""
 	}
 	return fmt.Sprintf("%04x:%02x:%02x.%x", domain, bus, slot, function)

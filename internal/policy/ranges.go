@@ -26,7 +26,11 @@ func parseRange(text string, parse func(string) (string, error)) (Range, error) 
 	first, whole := parse(text)
 	if whole == nil {
 		// The first byte holds the multicast bit, so counting never carries into it.
-		return Range{first, first[:2] + strings.Repeat(":ff", len(first)/3)}, nil
+		last := first[:2] + strings.Repeat(":ff", len(first)/3)
+		if _, err := parse(last); err != nil { // a GUID of all ones means none
+			last = strings.TrimSuffix(last, "f") + "e"
+		}
+		return Range{first, last}, nil
 	}
 	// A dash may also be part of an address, so try each.
 	for _, at := range rangeSeparator.FindAllStringIndex(text, -1) {

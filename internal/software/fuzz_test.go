@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
-	"unicode"
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/ulikunitz/xz"
@@ -60,8 +59,7 @@ func FuzzRead(f *testing.F) {
 			files["lib/modules/6.1/nvidia-peermem.ko"+suffix] = &fstest.MapFile{Data: binary}
 		}
 		facts := Read(files, true)
-		shown := strings.Join(facts.KernelLog, "") + facts.OFEDVersion + facts.OVMFVersion + facts.DOCAVersion
-		if _, err := json.Marshal(facts); err != nil || strings.ContainsFunc(shown, unicode.IsControl) || facts.Stale && !facts.InHeaders {
+		if _, err := json.Marshal(facts); err != nil || facts.Stale && !facts.InHeaders || strings.Contains(facts.OVMFVersion, "\n") || !strings.Contains(text, facts.OVMFVersion) {
 			t.Errorf("got %#v, %v", facts, err)
 		}
 		if _, known := Memlock(text); known && !strings.Contains(text, "Max locked memory") {

@@ -50,6 +50,8 @@ func FuzzCaptures(f *testing.F) {
 	f.Add(facts, "")
 	f.Add(facts, "proc/cmdline=iommu=pt|sys/module/nvidia/version=570.86.15|proc/driver/nvidia/params=EnableResizableBar: 0|sys/kernel/security/lockdown=[integrity]|"+
 		"proc/self/limits=Max locked memory 65536|proc/sys/kernel/osrelease=5.4.0|/current_link_width=4|/state=1: DOWN|/type=DMA")
+	escaped := strings.NewReplacer("ens1np0", `e\u001b[2J`, "payroll", `p\u009b`, "24.10", `\u001b`).Replace(facts)
+	f.Add(escaped, "sys/module/nvidia/version=\x1b[2J|proc/sys/kernel/osrelease=4.1\x1b[2J|/type=\x1b[2J")
 	f.Add("{}", "proc/cpuinfo=flags : a hypervisor|sys/class/dmi/id/sys_vendor=QEMU|run/nvidia-topologyd/virtualTopology.xml="+read("two-gpus.nccl.xml"))
 	for _, name := range []string{"two-gpus.lspci.txt", "two-gpus.hwloc.xml", "two-gpus.nccl.xml"} {
 		f.Add(read(name), "")

@@ -10,10 +10,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"hydra/gpudirect"
 	"hydra/internal/host"
+	"hydra/internal/plain"
 	"hydra/internal/problem"
 	"hydra/internal/software"
 	"hydra/internal/sysfs"
@@ -73,7 +75,7 @@ func (c *Capture) State() (*host.State, error) {
 		}
 		return state, nil
 	}
-	if err := json.Unmarshal(c.Facts, &state.Facts); err != nil {
+	if err := json.Unmarshal(withPlainStrings(c.Facts), &state.Facts); err != nil {
 		return nil, problem.Input("the snapshot's facts are damaged: "+err.Error(), takeSnapshot)
 	}
 	hasNull := slices.Contains(state.Journal, nil) || state.Network != nil && slices.Contains(state.Network.Interfaces, nil)
@@ -81,6 +83,19 @@ func (c *Capture) State() (*host.State, error) {
 		return nil, problem.Input("the snapshot's facts are damaged: a list has a null in it", takeSnapshot)
 	}
 	return state, nil
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// withPlainStrings keeps the names in a snapshot from sending control codes to a terminal.
+func withPlainStrings(encoded []byte) []byte {
+	return jsonString.ReplaceAllFunc(encoded, func(quoted []byte) []byte {
+		var text string
+		if json.Unmarshal(quoted, &text) == nil {
+			quoted, _ = json.Marshal(plain.Lines(text))
+		}
+		return quoted
+	})
 }
 
 // Open reads the file or folder at source, or stdin if source is "-". The
@@ -101,7 +116,7 @@ func Open(source string, stdin io.Reader) (*Capture, error) {
 	if errors.As(err, &known) {
 		cause, fix = known.Cause, known.Fix
 	}
-	return nil, problem.Input(fmt.Sprintf("cannot read %s: %s", source, cause), fix)
+	return nil, problem.Input(fmt.Sprintf("cannot read %s: %s", source, plain.Line(cause)), fix)
 }
 
 func open(source string, stdin io.Reader) (*Capture, error) {

@@ -29,6 +29,7 @@ func FuzzOpen(f *testing.F) {
 	f.Add([]byte(`{"hydra_snapshot":1,"facts":{"id":"5f1d","network":{"interfaces":[{"name":"eth0","mac":"0c:42:a1:00:24:00"}]},"journal":[]},` +
 		`"text":{"proc/sys/kernel/hostname":"a.b","` + gpu + `/class":"0x030200"},"binary":{"` + gpu + `/config":"3hA="},` +
 		`"links":{"` + gpu + `/driver":"../nvidia"},"folders":["sys/class"],"unread":["proc/cmdline"]}`))
+	f.Add([]byte(`{"hydra_snapshot":1,"text":{"\u001b[2J":1},"nvml":{"gpus":{"\u001b":1}}}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		opened, err := Open("-", bytes.NewReader(data))
 		if err == nil {

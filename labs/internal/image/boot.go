@@ -3,10 +3,15 @@ package image
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
+	"io"
+	"math"
 	"os"
 	"slices"
 
-	"github.com/lima-vm/go-qcow2reader"
+	disks "github.com/lima-vm/go-qcow2reader/image"
+	qcow2disks "github.com/lima-vm/go-qcow2reader/image/qcow2"
+	"github.com/lima-vm/go-qcow2reader/image/raw"
 )
 
 // espType is the GPT's C12A7328-F81F-11D2-BA4B-00A0C93EC93B, as it lies on disk.
@@ -35,11 +40,43 @@ func (i *Image) readStart(into []byte) bool {
 		return false
 	}
 	defer file.Close()
-	disk, err := qcow2reader.Open(file)
+	disk, err := openDisk(file, disks.Type(i.Format), mostLayers)
 	if err != nil {
 		return false
 	}
 	defer disk.Close()
 	n, _ := disk.ReadAt(into, 0)
 	return n == len(into)
+}
+
+var qcow2Magic = []byte("QFI\xfb")
+
+// hasSoundHeader holds a qcow2 to QEMU's limits, since its reader allocates what
+// the header asks for.
+func hasSoundHeader(head []byte) bool {
+	clusterBits, size, tables := binary.BigEndian.Uint32(head[20:]), binary.BigEndian.Uint64(head[24:]), binary.BigEndian.Uint32(head[36:])
+	return size > 0 && size <= math.MaxInt64 && clusterBits <= 21 && tables <= 4<<20
+}
+
+// mostLayers ends a chain of backing files that leads back to itself.
+const mostLayers = 16
+
+// openDisk returns a disk even with an error, as the reader of qcow2 closes a
+// backing file's regardless.
+func openDisk(file io.ReaderAt, format disks.Type, layers int) (disks.Image, error) {
+	asRaw, head := &raw.Raw{ReaderAt: file}, make([]byte, 512)
+	_, err := file.ReadAt(head, 0)
+	isQcow2 := bytes.HasPrefix(head, qcow2Magic)
+	if format == raw.Type || format == "" && !isQcow2 {
+		return asRaw, err
+	}
+	if isQcow2 && layers > 0 && hasSoundHeader(head) {
+		disk, err := qcow2disks.Open(file, func(below io.ReaderAt, format disks.Type) (disks.Image, error) {
+			return openDisk(below, format, layers-1)
+		})
+		if err == nil {
+			return disk, nil
+		}
+	}
+	return asRaw, errors.New("neither raw nor a sound qcow2")
 }

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 	"os"
@@ -19,6 +20,21 @@ func smallQcow2() []byte {
 	return disk
 }
 
+func TestBackingFilesAreFollowedButNotForEver(t *testing.T) {
+	dir := t.TempDir()
+	_ = os.WriteFile(filepath.Join(dir, "base"), smallQcow2(), 0o600)
+	_ = os.WriteFile(filepath.Join(dir, "cut"), smallQcow2()[:512], 0o600)
+	for backing, known := range map[string]bool{"base": true, "cut": false, "os.img": false} {
+		overlay := smallQcow2()[:1024]
+		clear(overlay[512:])
+		binary.BigEndian.PutUint64(overlay[8:], 256)
+		overlay[19] = byte(copy(overlay[256:], backing))
+		if found, err := save(t, dir, overlay); err != nil || !found.Layered || found.BIOSOnly != known {
+			t.Errorf("over %s: got %+v, %v", backing, found, err)
+		}
+	}
+}
+
 func FuzzFind(f *testing.F) {
 	path := filepath.Join(f.TempDir(), "os.img")
 	find := func(start []byte) (*Image, error) {
@@ -32,8 +48,17 @@ func FuzzFind(f *testing.F) {
 		f.Fatalf("the seed's boot sector is not reached: %+v, %v", found, err)
 	}
 	f.Add(smallQcow2())
+	for _, offset := range []int{20, 24, 36} {
+		huge := smallQcow2()
+		binary.BigEndian.PutUint32(huge[offset:], math.MaxUint32)
+		f.Add(huge)
+	}
 	f.Add(append(append(make([]byte, 510), "\x55\xaaEFI PART"...), append(make([]byte, 504), espType...)...))
 	f.Fuzz(func(t *testing.T, start []byte) {
+		// A backing file's name could lead anywhere on this machine.
+		if len(start) < 16 || bytes.HasPrefix(start, qcow2Magic) && binary.BigEndian.Uint64(start[8:]) != 0 {
+			return
+		}
 		found, err := find(start)
 		if err != nil {
 			if !problem.IsInput(err) {

@@ -78,7 +78,10 @@ func examine(path string) (*Image, error) {
 	image := &Image{Image: vm.Image{Path: path, Format: "raw"}, Size: uint64(size), Fingerprint: hex.EncodeToString(sum[:8])}
 	const sector = 512
 	switch {
-	case len(head) >= sector && bytes.HasPrefix(head, []byte("QFI\xfb")):
+	case len(head) >= sector && bytes.HasPrefix(head, qcow2Magic):
+		if !hasSoundHeader(head) {
+			return nil, problem.Input("the image "+path+" has a damaged qcow2 header", "download it again, or see `qemu-img check`")
+		}
 		image.Format, image.Size = "qcow2", binary.BigEndian.Uint64(head[24:])
 		image.Layered = binary.BigEndian.Uint64(head[8:]) != 0
 	case len(head) < sector || !bytes.Equal(head[sector-2:sector], []byte{0x55, 0xaa}):

@@ -40,6 +40,8 @@ func (i *Image) readStart(into []byte) bool {
 		return false
 	}
 	defer file.Close()
+	// The reader of qcow2 panics on some damaged tables.
+	defer func() { _ = recover() }()
 	disk, err := openDisk(file, disks.Type(i.Format), mostLayers)
 	if err != nil {
 		return false

@@ -2,6 +2,7 @@ package labfile
 
 import (
 	"encoding/binary"
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -59,7 +60,7 @@ func TestFilesAsPeopleSaveThemMeanTheSame(t *testing.T) {
 	variants := map[string]string{"BOM": "\ufeff" + minimal, "UTF-16": string(utf16LE), "markers": "---\n# a lab\n" + minimal + "---\n"}
 	for from, to := range map[string]string{
 		"\n": "\r\n", "8GiB": "8 G", "8GiB}": "8192mb}", "memory: 8GiB": "memory: 8Gi", "cpus: 4": `cpus: "4"`, "trust: on": "trust: Yes",
-		"100.0/24": "100.1/24", "version: 1\n": "", "  vm2:": "  vm2: {nics: rdma}", "vlan: 100": "vlan: 0100",
+		"100.0/24": "100.1/24", "version: 1\n": "", "version: 1": "version: 1.0", "  vm2:": "  vm2: {nics: rdma}", "vlan: 100": "vlan: 0100",
 		"defaults: {image: debian-13.qcow2,": "x-base: &base {image: debian-13.qcow2, cpus: 1}\ndefaults: {<<: *base,",
 	} {
 		variants[to+" for "+from] = strings.ReplaceAll(minimal, from, to)
@@ -81,6 +82,10 @@ func TestANICOverridesItsNetwork(t *testing.T) {
 
 func TestMistakesAreNamed(t *testing.T) {
 	edit := func(from, to string) string { return strings.Replace(minimal, from, to, 1) }
+	var manyNetworks string
+	for i := range maxNetworks {
+		manyNetworks += fmt.Sprintf("  n%d:\n", i)
+	}
 	bomb := "x-a: &a [x,x,x,x,x,x,x,x,x]\n"
 	for i := range 9 {
 		last, next := string(rune('a'+i)), string(rune('b'+i))
@@ -98,6 +103,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"lab.yaml:2: this line has a no-break space":                            edit("name: ", "name:\u00a0"),
 		"is a Markdown fence":                                                   "```yaml\n" + minimal + "```\n",
 		"`hosts` has no \"gpu2\"; did you mean \"gpu1\"?":                       edit("gpus: 2", "host: gpu2") + "hosts: {gpu1: }",
+		"64 networks at most":                                                   edit("networks:\n", "networks:\n"+manyNetworks),
 		"say where the VM runs":                                                 minimal + "hosts: {a: , b: }",
 		"a host is named vm1 too":                                               minimal + "hosts: {vm1: }",
 		"192.168.100.1 is already given to a":                                   minimal + "    nics: {address: 192.168.100.1}\nhosts: {a: {address: 192.168.100.1}}",

@@ -27,6 +27,7 @@ const (
 	maxDepth = 32
 	// maxValues counts an alias as often as it is used.
 	maxValues    = 20_000
+	maxNetworks  = 64
 	maxVMs       = 256
 	maxNICsPerVM = 32
 	maxGPUsPerVM = 16

@@ -29,7 +29,7 @@ func readLab(root cursor) *Lab {
 	sections := map[string]cursor{}
 	keep := func(c cursor) { sections[c.path] = c }
 	root.read(fields{
-		"version":    into(new(int), policy.Between(1, Version)),
+		"version":    into(new(string), oneOf("1", "1.0")),
 		"name":       keep,
 		"networks":   keep,
 		"defaults":   keep,
@@ -40,7 +40,7 @@ func readLab(root cursor) *Lab {
 	})
 	require := func(key, example string) (cursor, bool) {
 		section, ok := sections[key]
-		if !ok || section.isEmpty() || (key != "name" && len(section.pairs()) == 0) {
+		if !ok || section.isEmpty() || (section.isMapping() && key != "name" && len(section.pairs()) == 0) {
 			root.fail("the lab has no %s; add `%s: %s`", key, key, example)
 			return section, false
 		}
@@ -50,7 +50,12 @@ func readLab(root cursor) *Lab {
 		into(&r.lab.Name, parseName)(name)
 	}
 	if networks, ok := require("networks", "{rdma: {subnet: 192.168.100.0/24}}"); ok {
-		for _, entry := range networks.pairs() {
+		entries := networks.pairs()
+		if len(entries) > maxNetworks {
+			networks.fail("a lab can have %d networks at most, not %d", maxNetworks, len(entries))
+			return nil
+		}
+		for _, entry := range entries {
 			r.readNetwork(entry)
 		}
 	}
@@ -124,6 +129,7 @@ func (r *reader) readNetwork(entry pair) {
 	for _, other := range r.lab.Networks {
 		if other.Subnet.Overlaps(network.Subnet) {
 			entry.value.fail("%s overlaps %s of the network %s; give each network a subnet of its own", network.Subnet, other.Subnet, other.Name)
+			break
 		}
 	}
 	r.lab.Networks = append(r.lab.Networks, network)

@@ -12,6 +12,7 @@ import (
 	"hydra/internal/host"
 	"hydra/internal/problem"
 	"hydra/internal/rails"
+	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 	"hydra/vm"
 )
@@ -112,11 +113,27 @@ type terminal struct {
 	// Domain is empty for the host's own.
 	Domain string
 	// Trouble says why it cannot be used.
-	Trouble           string
-	RequiresGPUDirect bool
+	Trouble string
+	// Required has the GPUs of its VM, if that requires GPUDirect.
+	Required []string
 
 	// host is set by the Cluster that it was sent to.
 	host string
+}
+
+// guestTerminals holds a guest to the file, if there is one, and otherwise to its record.
+func (i *inspection) guestTerminals(g inspected, file *labfile.Lab) (terminals []*terminal) {
+	required := g.RequiresGPUDirect
+	if file != nil {
+		required = slices.ContainsFunc(file.VMs, func(spec *labfile.VM) bool { return spec.Name == g.Name && spec.Require.GPUDirect })
+	}
+	for _, nic := range g.NICs {
+		t := i.guestTerminal(g, nic)
+		if terminals = append(terminals, t); required {
+			t.Required = g.GPUs
+		}
+	}
+	return terminals
 }
 
 func (i *inspection) guestTerminal(g inspected, nic record.NIC) *terminal {

@@ -19,7 +19,9 @@ func (l *Lab) planPersistence(ctx context.Context, plan *planner.Plan, setups ma
 	if l.atBoot || (!asked && !persist.Has(path)) {
 		return nil
 	}
-	steps, shared, err := persist.Steps(ctx, path, "the lab", persist.Record{Lab: cmp.Or(l.stored, l.saved(setups))})
+	saved := *cmp.Or(l.stored, l.saved(setups))
+	saved.Interfaces = plan.Interfaces
+	steps, shared, err := persist.Steps(ctx, path, "the lab", persist.Record{Lab: &saved})
 	plan.Steps, plan.Shared = append(plan.Steps, steps...), append(plan.Shared, shared...)
 	return err
 }
@@ -41,6 +43,11 @@ func loadStored(stored *persist.Lab) (*Lab, error) {
 	}
 	if file == nil {
 		return nil, fmt.Errorf("the lab %s has no host %s", stored.Name, stored.Host)
+	}
+	for _, network := range file.Networks {
+		if name := stored.Interfaces[network.Name]; name != "" && file.Here != nil {
+			file.Here.Pin(network, name)
+		}
 	}
 	return &Lab{file: file, stored: stored}, nil
 }

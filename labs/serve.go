@@ -191,11 +191,7 @@ func (s *server) terminals(ctx context.Context, part *persist.Lab, _ func(any)) 
 		if at < 0 {
 			return nil, problem.New(spec.Name+" is not up", "bring it up with `hydra up`")
 		}
-		for _, nic := range found.guests[at].NICs {
-			t := found.guestTerminal(found.guests[at], nic)
-			t.RequiresGPUDirect = spec.Require.GPUDirect
-			terminals = append(terminals, t)
-		}
+		terminals = append(terminals, found.guestTerminals(found.guests[at], lab.file)...)
 	}
 	return terminals, nil
 }

@@ -91,13 +91,13 @@ func (l *Lab) status(ctx context.Context) (*statusReply, error) {
 	defer found.close()
 	untouched := len(change.Owned(found.state.Journal, change.LabOwner(l.Name()), false)) == 0
 	// If they cannot be placed, the plan below says why.
-	endpoints, _ := l.endpointsOn(found.state)
+	endpoints, placeErr := l.endpointsOn(found.state)
 	status := found.statusOf(l.Name(), endpoints)
 	status.Drift = []string{}
 	switch {
 	case untouched && len(status.VMs) == 0 && (l.hasVMs() || status.State == stateDegraded):
 		status.State, status.Endpoints = stateDown, nil
-	case untouched && l.file.Here != nil && len(l.file.Here.NICs)+len(status.VMs) == 0:
+	case untouched && placeErr == nil && len(endpoints)+len(status.VMs) == 0:
 		status.State = stateUp
 	default:
 		status.Drift = l.drift(ctx, found)

@@ -92,7 +92,7 @@ func FuzzCaptures(f *testing.F) {
 		}
 		for _, role := range []doctor.Role{"", doctor.Hypervisor, doctor.BareMetal} {
 			report := doctor.Examine(doctor.Input{State: state, Files: opened.Files, Software: opened.Installed(), NVML: opened.RecordedNVML(), Role: role})
-			expectPlainText(t, "doctor", doctorview.Text(report, true, false))
+			expectPlainText(t, "doctor", doctorview.Text(report, true, false, 0))
 			if _, err := json.Marshal(report); err != nil {
 				t.Error(err)
 			}

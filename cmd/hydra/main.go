@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"hydra/internal/problem"
@@ -52,6 +53,9 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
+	}
+	if errors.Is(err, context.Canceled) && !strings.Contains(err.Error(), "\n") {
+		err = errors.New("interrupted")
 	}
 	fmt.Fprintln(stderr, "hydra:", err)
 	if problem.IsInput(err) {

@@ -69,6 +69,9 @@ type Lab struct {
 	// what its guests' NICs get, by VM/INTERFACE.
 	Host     string               `json:"host,omitempty"`
 	Allotted map[string]Allotment `json:"allotted,omitempty"`
+	// Interfaces has those that were chosen, by network. At boot the signs that
+	// they were chosen by may not be there yet.
+	Interfaces map[string]string `json:"interfaces,omitempty"`
 }
 
 // Allotment is a NIC's share of what must be unique across a lab's hosts.

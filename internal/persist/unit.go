@@ -35,7 +35,8 @@ ExecStart=%s restore devices
 	labsUnit = unit{"hydra-labs.service", `[Unit]
 Description=Labs persisted by hydra
 RequiresMountsFor=/var/lib/hydra /var/lib/libvirt/images
-After=network.target remote-fs.target hydra-devices.service libvirtd.service virtqemud.service
+Wants=network-online.target
+After=network-online.target remote-fs.target hydra-devices.service libvirtd.service virtqemud.service
 
 [Service]
 Type=simple

@@ -3,6 +3,7 @@ package remote
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"time"
 
 	"hydra/internal/problem"
 )
@@ -67,8 +69,13 @@ var machines = map[string]string{"amd64": "x86_64", "arm64": "aarch64"}
 
 // Survey finds whatever would keep the program from running there as root.
 func (h *Host) Survey(ctx context.Context, program *Program) (*Survey, error) {
+	const patience = time.Minute
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	output, _, err := finish(ctx, h.command(ctx, "sh", "-c", surveyScript, "sh", program.copyPath()))
-	if err != nil {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, h.explain("no answer within " + patience.String())
+	} else if err != nil {
 		return nil, err
 	}
 	_, printed, started := strings.Cut(output, Started)

@@ -44,11 +44,15 @@ func noPrompts() []string { return []string{"-o", "BatchMode=yes"} }
 // command never prompts, since many hosts would at once, and does not get the
 // terminal's Ctrl-C, so that hydra can stop it in order.
 func (h *Host) command(ctx context.Context, command ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	if !h.isLocal() {
-		cmd = h.ssh(ctx, noPrompts(), shellescape.QuoteCommand(command))
+	if h.isLocal() {
+		cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+		// sudo remembers a password by its terminal, so that is kept.
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+		return cmd
 	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd := h.ssh(ctx, noPrompts(), shellescape.QuoteCommand(command))
+	// The ssh of a jump host is not given those options, and would wait at the terminal.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	return cmd
 }
 

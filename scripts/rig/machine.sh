@@ -109,18 +109,19 @@ start_rig() {
 	say "up in $((SECONDS - started)) s"
 }
 
-# Now and then an emulated CPU comes up without its timer, and the boot hangs.
+# Now and then an emulated CPU comes up without its timer, and the boot hangs,
+# with a complaint or before its first word.
 count_stalls() { grep -acE 'detected stall' "$state/console.log" || true; }
 
 # await_ssh COMMAND waits until that succeeds in the rig.
 await_ssh() {
-	local deadline=$((SECONDS + 420)) stalls
+	local deadline=$((SECONDS + 420)) first_word=$((SECONDS + 75)) stalls
 	stalls=$(count_stalls)
 	until rig_ssh rig "$1" </dev/null >/dev/null 2>&1; do
-		if (($(count_stalls) > stalls + 1)); then
+		if (($(count_stalls) > stalls + 1)) || [[ ! -s $state/console.log && $SECONDS -gt $first_word ]]; then
 			say "the kernel has stalled; resetting the machine"
 			echo system_reset 1<>"$state/monitor.in"
-			stalls=$(count_stalls)
+			stalls=$(count_stalls) first_word=$((SECONDS + 150))
 		fi
 		if ! rig_is_running || ((SECONDS > deadline)); then
 			tail -n 20 "$state/qemu.log" "$state/console.log" >&2 || true

@@ -43,6 +43,14 @@ func (h *Host) NIC(network *Network) *HostNIC {
 	return &HostNIC{Network: network, Device: Auto}
 }
 
+// Pin chooses the host's interface on a network, as the file could have.
+func (h *Host) Pin(network *Network, name string) {
+	nic := h.NIC(network)
+	if nic.Interface = name; !slices.Contains(h.NICs, nic) {
+		h.NICs = append(h.NICs, nic)
+	}
+}
+
 // On returns the part of the lab that is on one host, or nil if it has no such host.
 func (l *Lab) On(name string) *Lab {
 	at := slices.IndexFunc(l.Hosts, func(host *Host) bool { return host.Name == name })
@@ -50,8 +58,14 @@ func (l *Lab) On(name string) *Lab {
 		return nil
 	}
 	part := *l
-	part.Here, part.Hosts = l.Hosts[at], nil
-	part.VMs = slices.DeleteFunc(slices.Clone(l.VMs), func(machine *VM) bool { return machine.Host != name })
+	part.Here, part.Hosts, part.VMs, part.Elsewhere = l.Hosts[at], nil, nil, map[string]string{}
+	for _, machine := range l.VMs {
+		if machine.Host == name {
+			part.VMs = append(part.VMs, machine)
+		} else {
+			part.Elsewhere[machine.Name] = machine.Host
+		}
+	}
 	return &part
 }
 

@@ -25,8 +25,10 @@ type Lab struct {
 	Networks []*Network
 	VMs      []*VM
 	// Hosts is empty for a lab of this machine alone, and for one host's part, which has Here.
-	Hosts      []*Host
-	Here       *Host
+	Hosts []*Host
+	Here  *Host
+	// Elsewhere has the host of each VM that is not Here.
+	Elsewhere  map[string]string
 	Management Management
 	Thresholds gpudirect.Thresholds
 }

@@ -78,7 +78,11 @@ func (p *planner) planStops() error {
 			if err := p.checkNothingAttached(old); err != nil {
 				return err
 			}
-			p.Disruptions = append(p.Disruptions, "remove "+name+", which is no longer in the file; its disk is kept")
+			why := ", which is no longer in the file; its disk is kept"
+			if other := p.Lab.Elsewhere[name]; other != "" {
+				why = " from " + p.Lab.Here.Name + ", where its disk stays; on " + other + " it starts with another"
+			}
+			p.Disruptions = append(p.Disruptions, "remove "+name+why)
 		case p.isRunning(old) && !p.keepsRunning(p.Machines[at]):
 			p.Disruptions = append(p.Disruptions, "restart "+name+" to change its "+strings.Join(p.changes(p.Machines[at]), " and "))
 		default:
@@ -90,6 +94,15 @@ func (p *planner) planStops() error {
 		}
 	}
 	return nil
+}
+
+// noteMoves also knows of a VM that moved while the lab was down.
+func (p *planner) noteMoves() {
+	for _, name := range slices.Sorted(maps.Keys(p.Lab.Elsewhere)) {
+		if disk := steps.VolumeTarget(PoolName(p.Lab.Name), diskName(&record.Machine{Name: name})); p.entry(steps.KindDisk, disk) != nil {
+			p.note("%s is on %s now, without the disk that it had here, %s", name, p.Lab.Elsewhere[name], vm.PoolPath(disk))
+		}
+	}
 }
 
 // checkNothingAttached finds what a new definition would drop without a word.

@@ -199,14 +199,26 @@ func (p *planner) planHostVF(endpoint *Endpoint) *host.Interface {
 	return link
 }
 
-// checkRoutes refuses an address whose route would take traffic from another.
+// checkRoutes refuses an address that, or whose route, would take traffic from another.
 func (p *planner) checkRoutes(endpoint *Endpoint, link *host.Interface) error {
 	subnet, network := endpoint.Address.Masked(), p.Host.Network
-	if network == nil || slices.ContainsFunc(link.AddressesIn(subnet), func(has netip.Prefix) bool { return has.Masked() == subnet }) {
+	if network == nil {
 		return nil
 	}
-	if link.Name == "" && p.entry(steps.KindAddress, steps.AddressTarget(endpoint.target, endpoint.Address)) != nil {
-		return nil // the route is the lab's own, on the VF that starts afresh
+	for _, entry := range change.Owned(p.Host.Journal, change.LabOwner(p.Lab.Name), false) {
+		switch target, own := steps.ParseAddressTarget(entry.Target); {
+		case entry.Kind != steps.KindAddress || !own.Overlaps(subnet):
+		case target != endpoint.target || own.Masked() != subnet:
+			return problem.New(fmt.Sprintf("the lab has given the host %s, which cannot move to another interface or subnet while the lab is up", own), p.startAfresh())
+		case own == endpoint.Address:
+			return nil // it was lost, or goes with a VF that starts afresh
+		}
+	}
+	if slices.Contains(network.Anchors, endpoint.Address.Addr()) {
+		return problem.Input(endpoint.Address.Addr().String()+" is in use by the host's gateway or an ssh session, so taking it would cut the host off", "give the host another `address:`")
+	}
+	if slices.ContainsFunc(link.AddressesIn(subnet), func(has netip.Prefix) bool { return has.Masked() == subnet }) {
+		return nil
 	}
 	const fix = "use a subnet that the host does not reach in another way, or name the interface that is in it"
 	if at := slices.IndexFunc(network.Routes, subnet.Overlaps); at >= 0 {

@@ -8,6 +8,8 @@ import (
 
 	"hydra/internal/guest"
 	"hydra/internal/host"
+	"hydra/internal/journal"
+	"hydra/internal/steps"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 	"hydra/topology"
@@ -47,6 +49,15 @@ func TestAHostsOwnEndpoint(t *testing.T) {
 		{name: "a routed ssh session is not cut", want: "would cut the host off from 10.9.0.77", arrange: func(b bench, _, _ benchNIC) {
 			b.Network.Anchors = []netip.Addr{netip.MustParseAddr("10.9.0.77")}
 		}},
+		{name: "the gateway's address is not taken", want: "is in use by the host's gateway", arrange: func(b bench, plain, _ benchNIC) {
+			plain.link.Addresses, b.Network.Anchors = []string{"10.9.0.50/24"}, []netip.Addr{netip.MustParseAddr("10.9.0.1")}
+		}},
+		{name: "it does not move from the lab's VF", keys: "device: pf", want: "run `hydra down lab`", arrange: func(b bench, _, rdma benchNIC) {
+			own := &host.Interface{Name: "mlx1v0", Function: b.vfs(rdma, 1)[0].Address, Addresses: []string{"10.9.0.1/24"}}
+			step := steps.Address(steps.VFTarget(rdma.Address, 0), own.Name, netip.MustParsePrefix(own.Addresses[0]))
+			step.Memo = map[string]string{memoEndpoint: `{"network": "rdma", "pf": "` + rdma.Address + `", "vf": 0}`}
+			b.Network.Interfaces, b.Journal = append(b.Network.Interfaces, own), []*journal.Entry{{Step: step, Owners: []string{"lab lab"}, Done: true}}
+		}},
 		{name: "SoftRoCE goes below a VLAN", network: "vlan: 7", keys: "interface: eth0.7", want: "give eth0.7 the address 10.9.0.1/24; create rxe_eth0 on eth0", arrange: func(b bench, plain, _ benchNIC) {
 			plain.link.Uppers, b.Network.Interfaces = []string{"eth0.7"}, append(b.Network.Interfaces, &host.Interface{Name: "eth0.7", Kind: "vlan", Up: true})
 		}},
@@ -79,6 +90,22 @@ func TestVirtioJoinsTheWireOnlyIfItsNetworkSpansHosts(t *testing.T) {
 		if err != nil || plan.Machines[0].NICs[0].Uplink != want {
 			t.Errorf("with vm2 on %s: %+v, %v", other, plan, err)
 		}
+	}
+}
+
+func TestAMovedVMIsToldOfItsDisk(t *testing.T) {
+	b := newBench()
+	b.nic(0, true)
+	on := func(host string) *Plan {
+		plan, err := Make(Input{Lab: parse(t, "", "hosts: {a: , b: }\nvms: {vm1: {host: "+host+"}}").On("a"), Host: b.State})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return plan
+	}
+	b.carryOut(on("a"))
+	if moved := on("b"); !strings.Contains(fmt.Sprint(moved.Disruptions), "on b it starts with another") || !strings.Contains(fmt.Sprint(moved.Notes), "hydra-lab/vm1.qcow2") {
+		t.Errorf("%q, %q", moved.Disruptions, moved.Notes)
 	}
 }
 

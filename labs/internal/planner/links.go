@@ -75,14 +75,19 @@ func (p *planner) namedLink(nic *labfile.HostNIC) (*attachment, error) {
 
 // chooseLink prefers an interface that is in the subnet already, then hardware
 // RDMA, then the port that the guests use. It takes the host's lifeline only in the first case.
-func (p *planner) chooseLink(nic *labfile.HostNIC, suits func(*attachment) bool) (*attachment, error) {
+func (p *planner) chooseLink(nic *labfile.HostNIC, suits func(*attachment) bool) (chosen *attachment, err error) {
+	defer func() {
+		if chosen != nil {
+			p.Interfaces[nic.Network.Name] = chosen.Name
+		}
+	}()
 	if named, err := p.namedLink(nic); named != nil || err != nil {
 		return named, err
 	}
 	var candidates []*attachment
 	for _, link := range p.interfaces() {
 		if len(link.AddressesIn(nic.Network.Subnet)) > 0 {
-			return p.attachmentOf(link, link.Name+" is in the subnet already"), nil
+			return p.attachmentOf(p.pastOwnVF(link), link.Name+" is in the subnet already"), nil
 		}
 		a := p.attachmentOf(link, link.Name+" is the first of the best kind of NIC, live links first")
 		if a.isPF() && a.port.Kind == topology.KindNIC && !a.port.whole && p.unwise(a.port) == nil && !p.isEnslaved(link) && suits(a) {
@@ -97,6 +102,16 @@ func (p *planner) chooseLink(nic *labfile.HostNIC, suits func(*attachment) bool)
 		return []int{last[len(a.port.taken) == 0], a.port.fabric(), last[!a.Carrier], last[len(a.Addresses) > 0]}
 	}
 	return slices.MinFunc(candidates, func(a, b *attachment) int { return slices.Compare(rank(a), rank(b)) }), nil
+}
+
+// pastOwnVF returns the PF's interface for a VF that the lab gave to the host.
+func (p *planner) pastOwnVF(link *host.Interface) *host.Interface {
+	for _, own := range Endpoints(p.Host.Journal, p.Lab.Name) {
+		if pf := p.Host.Topology.Device(own.PF); pf != nil && own.HasVF() && link.Function == p.portOf(pf).vfAddress(own.VF) {
+			return cmp.Or(p.portOf(pf).link, link)
+		}
+	}
+	return link
 }
 
 func (a *attachment) isPF() bool { return a.port != nil && a.port.Address == a.Function }

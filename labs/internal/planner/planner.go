@@ -40,6 +40,8 @@ type Input struct {
 type Plan struct {
 	Machines  []*record.Machine
 	Endpoints []*Endpoint
+	// Interfaces has the host's interface on each network where one was chosen, by the network's name.
+	Interfaces map[string]string
 	// Domains has each machine's definition, as it is shown.
 	Domains []vm.Spec
 	Steps   []journal.Step
@@ -83,7 +85,7 @@ type planner struct {
 
 func newPlanner(input Input) (*planner, error) {
 	p := &planner{
-		Input: input, Plan: Plan{reasons: map[string]string{}}, existing: map[string]*record.Machine{}, ports: map[string]*port{},
+		Input: input, Plan: Plan{reasons: map[string]string{}, Interfaces: map[string]string{}}, existing: map[string]*record.Machine{}, ports: map[string]*port{},
 		settings: map[string]vf.Settings{}, shapes: map[*record.Machine]*shape{}, wanted: map[journal.Key]bool{},
 		robbed: map[string]bool{}, links: map[string]*linkNeed{},
 	}
@@ -121,6 +123,7 @@ func Make(input Input) (*Plan, error) {
 		}
 	}
 	p.noteStaging()
+	p.noteMoves()
 	p.listLeftovers()
 	return &p.Plan, nil
 }

@@ -13,7 +13,7 @@ import (
 // Matrix gives each network and rail a table of every end against every other, and
 // then the rungs of the links that have something to explain.
 func Matrix(report *gpudirect.Report, width int) string {
-	var out strings.Builder
+	var out, notes strings.Builder
 	var grids []*grid
 	explained := &gpudirect.Report{Unmet: report.Unmet}
 	var verdicts []gpudirect.Verdict
@@ -25,13 +25,19 @@ func Matrix(report *gpudirect.Report, width int) string {
 		grids[at].add(r)
 		if r.Cause != "" {
 			explained.Results = append(explained.Results, r)
-		} else if !slices.Contains(verdicts, r.Verdict) {
+			continue
+		}
+		for _, note := range r.Notes {
+			fmt.Fprintf(&notes, "note: %s to %s: %s\n", r.From, r.To, note)
+		}
+		if !slices.Contains(verdicts, r.Verdict) {
 			verdicts = append(verdicts, r.Verdict)
 		}
 	}
 	for _, g := range grids {
 		fmt.Fprintf(&out, "%s, rail %d: writes from each row to each column\n%s\n", g.network, g.rail, g.table(width))
 	}
+	out.WriteString(notes.String())
 	for _, verdict := range verdicts {
 		fmt.Fprintf(&out, "%s: %s\n", verdict, meanings[verdict])
 	}

@@ -5,9 +5,12 @@
 package test
 
 import (
+	"flag"
 	"os"
+	"regexp"
 	"sync"
 	"testing"
+	"time"
 
 	"hydra/test/internal/rig"
 )
@@ -73,14 +76,40 @@ func variant(t *testing.T, kind string) *rig.Rig {
 	return r
 }
 
+// Two tests run at a time, and those that take many minutes start first, so
+// that none of them is left to run alone at the end.
+var (
+	slots       = make(chan struct{}, 2)
+	isLong      = regexp.MustCompile(`^Test(Cloud|Cluster|Faults|GPUs|Hotplug|LabsVFPair|Persist)`).MatchString
+	longWaiting sync.WaitGroup
+)
+
 // inParallel does nothing when all tests are to use one rig that was left up.
 func inParallel(t testing.TB) {
-	if test, ok := t.(*testing.T); ok && os.Getenv("HYDRA_RIG") == "" {
-		test.Parallel()
+	test, ok := t.(*testing.T)
+	if !ok || os.Getenv("HYDRA_RIG") != "" {
+		return
 	}
+	if isLong(t.Name()) {
+		longWaiting.Add(1)
+		defer longWaiting.Done()
+	}
+	if test.Parallel(); !isLong(t.Name()) {
+		longWaiting.Wait()
+	}
+	slots <- struct{}{}
+	start := time.Now()
+	t.Cleanup(func() {
+		t.Logf("%s had its turn for %.0f s", t.Name(), time.Since(start).Seconds())
+		<-slots
+	})
 }
 
 func TestMain(m *testing.M) {
+	// A test that waits for its turn must not count against go test's own limit.
+	if flag.Parse(); flag.Set("test.parallel", "100") != nil {
+		os.Exit(2)
+	}
 	code := m.Run()
 	for _, r := range idle.rigs {
 		r.Close()

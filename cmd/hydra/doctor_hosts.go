@@ -45,8 +45,10 @@ func errorsByHost(err error, into map[string]error) map[string]error {
 	return into
 }
 
+type opener func(host string) (*capture.Capture, error)
+
 // gather returns the lab's plan, what stands in its way, and a way to each host's capture.
-func (d *doctorCommand) gather(lab *labs.Lab) (plan *labs.Plan, obstacles error, open func(host string) (*capture.Capture, error), err error) {
+func (d *doctorCommand) gather(lab *labs.Lab) (plan *labs.Plan, obstacles error, open opener, err error) {
 	if !d.from.isLive() {
 		if plan, obstacles = lab.PlanFrom(d.from.path, nil); plan == nil {
 			return nil, nil, nil, obstacles
@@ -75,30 +77,20 @@ func (d *doctorCommand) gather(lab *labs.Lab) (plan *labs.Plan, obstacles error,
 }
 
 func (d *doctorCommand) runOnHosts(lab *labs.Lab) error {
-	if d.fix || *d.output == "prometheus" {
-		return withHelpHint(d.cmd, errors.New("--fix and -o prometheus are for one machine; give it as --host, without the lab"))
+	if d.fix || d.role.value != "" || *d.output == "prometheus" {
+		return withHelpHint(d.cmd, errors.New("--fix, --role and -o prometheus are for one machine; give it as --host, without the lab"))
 	}
-	plan, err, open, gatherErr := d.gather(lab)
-	if gatherErr != nil {
-		return gatherErr
+	plan, unplanned, open, err := d.gather(lab)
+	if err != nil {
+		return err
 	}
-	obstacles := errorsByHost(err, map[string]error{})
+	obstacles := errorsByHost(unplanned, map[string]error{})
 	reports := make([]hostReport, len(lab.Hosts()))
 	var all errgroup.Group
 	all.SetLimit(runtime.GOMAXPROCS(0))
 	for i, host := range lab.Hosts() {
 		all.Go(func() error {
-			input, err := inputOf(open(host))
-			if err != nil {
-				reports[i] = hostReport{Host: host, Error: err.Error()}
-				return nil
-			}
-			// A host without guests is judged as what it is, not as a hypervisor.
-			if needs := needsOf(lab, host, plan, obstacles[host]); needs.Obstacle != nil || len(needs.Uses) > 0 {
-				input.Lab = needs
-			}
-			report := doctor.Examine(input)
-			reports[i] = hostReport{Host: host, Role: report.Role, Summary: report.Summary, report: report}
+			reports[i] = examineHost(host, open, needsOf(lab, host, plan, obstacles[host]))
 			return nil
 		})
 	}
@@ -108,6 +100,19 @@ func (d *doctorCommand) runOnHosts(lab *labs.Lab) error {
 		return exitStatus(exitFailed)
 	}
 	return err
+}
+
+func examineHost(host string, open opener, needs *doctor.Lab) hostReport {
+	input, err := inputOf(open(host))
+	if err != nil {
+		return hostReport{Host: host, Error: err.Error()}
+	}
+	// A host without guests is judged as what it is, not as a hypervisor.
+	if needs.Obstacle != nil || len(needs.Uses) > 0 {
+		input.Lab = needs
+	}
+	report := doctor.Examine(input)
+	return hostReport{Host: host, Role: report.Role, Summary: report.Summary, report: report}
 }
 
 func (d *doctorCommand) writeHosts(reports []hostReport) (failed bool, err error) {

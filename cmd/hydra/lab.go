@@ -62,11 +62,12 @@ func placementCells(p labs.Placement) []string {
 	if p.VLAN != 0 {
 		vlan = strconv.Itoa(p.VLAN)
 	}
-	if p.VF != nil {
+	switch {
+	case p.VF != nil:
 		device = fmt.Sprintf("%s VF %d", p.NIC, *p.VF)
-	} else if p.VM == "" {
+	case p.VM == "":
 		device = p.Interface
-	} else if p.NIC != "" {
+	case p.NIC != "":
 		device = p.NIC + " whole"
 	}
 	transport := benchview.Transports[string(p.Transport)]

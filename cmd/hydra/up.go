@@ -18,8 +18,8 @@ func newUpCommand() *cobra.Command {
 		Short: "Create a lab's VFs and VMs, and wait until every guest has RDMA",
 		Long: "Create a lab's VFs and VMs, and wait until every guest has RDMA.\n\n" +
 			"It changes only what differs from the lab file, and asks before it restarts or removes a VM.\n" +
-			"If anything fails, this run's changes are undone.",
-		Example: "  sudo hydra up vf-pair.yaml",
+			"If anything fails, this run's changes are undone. For a lab that names its hosts, run it as the user who can ssh to them.",
+		Example: "  sudo hydra up vf-pair.yaml\n  hydra up cluster.yaml",
 		Args:    cobra.ExactArgs(1),
 	}
 	options := labs.Options{Program: ownProgram}

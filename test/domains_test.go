@@ -3,6 +3,7 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -36,12 +37,12 @@ func domainsFor(t *testing.T, file, source string) (domains []string) {
 // The rig's libvirt checks each against its schema, and then defines it.
 func TestDomainsOfOtherMachinesAreAccepted(t *testing.T) {
 	r := standard(t)
-	rails, draft := t.TempDir(), filepath.Join(t.TempDir(), "lab.yaml")
-	if err := fakehost.Rails(8, 2, false).Save(rails); err != nil {
+	rails, small, draft := t.TempDir(), t.TempDir(), filepath.Join(t.TempDir(), "lab.yaml")
+	if err := errors.Join(fakehost.Rails(8, 2, false).Save(rails), fakehost.TwoGPUs().Save(small)); err != nil {
 		t.Fatal(err)
 	}
 	domains := domainsFor(t, "../labs/examples/hgx.yaml", rails)
-	for _, source := range append(fakehost.Captures(), rails) {
+	for _, source := range append(fakehost.Captures(), rails, small) {
 		text, err := labs.DraftFrom(source, nil)
 		if err != nil || !strings.Contains(text, "{gpus: ") {
 			continue

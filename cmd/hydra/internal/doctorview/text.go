@@ -42,6 +42,10 @@ func Text(report *doctor.Report, all, colour bool, width int) string {
 	}
 	p.WriteString("\n")
 	p.unknowns(unknown)
+	// A bare code would read as a pass for every device.
+	passed = slices.DeleteFunc(passed, func(pass doctor.Finding) bool {
+		return slices.ContainsFunc(report.Findings, func(f doctor.Finding) bool { return f.Code == pass.Code && f.Status != doctor.Pass })
+	})
 	if len(passed) > 0 {
 		p.wrapped(p.label(doctor.Pass), codes(passed))
 	}

@@ -80,6 +80,15 @@ func TestVFPolicies(t *testing.T) {
 		}
 	})
 
+	// A driver that is still loading has devices, and no unbind file yet.
+	t.Run("a driver that is slow to load is waited for", func(t *testing.T) {
+		r.Run(t, `mount -t tmpfs none /sys/bus/pci/drivers/igbvf
+			hydra vf set `+pf0+` 2 --mac 02:00:00:00:00:42 --verbose 2>/tmp/loading &
+			timeout 60 sh -c 'until grep -qs unbind /tmp/loading; do sleep 0.1; done' || true
+			sleep 1; umount -l /sys/bus/pci/drivers/igbvf; wait $!`)
+		driversSeeTheMACs(t, r, pf0)
+	})
+
 	t.Run("list agrees with ip and sysfs", func(t *testing.T) {
 		var listed listing
 		r.JSON(t, "hydra vf list -o json "+pf0, &listed)

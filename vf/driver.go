@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"time"
 
 	"hydra/internal/problem"
 )
@@ -58,7 +59,7 @@ func rebind(ctx context.Context, address, driver string) error {
 	if err := writeAttribute(devicePath(address, "driver_override"), driver); err != nil {
 		return err
 	}
-	if err := writeAttribute(devicePath(address, "driver", "unbind"), address); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := unbind(ctx, address); err != nil {
 		return err
 	}
 	if driver == "" {
@@ -71,6 +72,28 @@ func rebind(ctx context.Context, address, driver string) error {
 		return problem.New(fmt.Sprintf("%s did not bind to %s", driver, address), "see its reason in `dmesg`")
 	}
 	return nil
+}
+
+// unbind waits for a driver that is being loaded, as udev does on seeing new VFs:
+// it has no unbind file until it has taken all of its devices.
+func unbind(ctx context.Context, address string) error {
+	for deadline := time.Now().Add(2 * time.Minute); ; {
+		driver := linkName(devicePath(address, "driver"))
+		if driver == "" {
+			return nil
+		}
+		if err := writeAttribute(devicePath(address, "driver", "unbind"), address); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return problem.New(fmt.Sprintf("the driver %s has no way to let go of %s", driver, address), "see in `dmesg` whether it has finished loading")
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
 }
 
 // Rebind makes a function's host driver start afresh, and so read a new

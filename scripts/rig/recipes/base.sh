@@ -51,6 +51,9 @@ configure_host() {
 	# also says whether nested paging is on, so the race crashes the host.
 	mkdir -p "$tree/etc/systemd/system/machine.slice.d"
 	printf '[Slice]\nAllowedCPUs=1-2\n' >"$tree/etc/systemd/system/machine.slice.d/rig.conf"
+	# libvirt probes each QEMU that it finds, and again if KVM appears after that.
+	rm "$tree/usr/bin/qemu-system-i386"
+	echo kvm_amd >"$tree/etc/modules-load.d/rig.conf"
 	mkdir -p "$tree/mnt/share"
 	cat >"$tree/etc/fstab" <<-END
 		/dev/vdb /var/lib/libvirt/images ext4 noatime 0 0
@@ -59,7 +62,7 @@ configure_host() {
 	chroot "$tree" systemctl --quiet enable systemd-networkd
 	chroot "$tree" systemctl --quiet mask qemu-guest-agent systemd-networkd-wait-online getty@tty1 \
 		serial-getty@ttyS0 apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.timer \
-		e2scrub_all.timer e2scrub_reap ldconfig systemd-journal-catalog-update
+		e2scrub_all.timer e2scrub_reap ldconfig systemd-journal-catalog-update grub-common
 }
 
 build_base() {

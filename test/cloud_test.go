@@ -87,9 +87,11 @@ vms:
 	}
 	r.Refuses(t, "echo typed | hydra vm ssh stock 'whoami; cat; exit 5'", 5, "ada\ntyped\n")
 
-	r.Run(t, `hydra vm exec cloud-stock sh -c 'rm /run/hydra/state; systemctl reboot' || true`)
-	r.Refuses(t, "hydra up --timeout 10m /root/cloud.yaml", 0, "nothing changed")
-	isSetUp(inOrder + " module nvidia-peermem")
+	if soaking {
+		r.Run(t, `hydra vm exec cloud-stock sh -c 'rm /run/hydra/state; systemctl reboot' || true`)
+		r.Refuses(t, "hydra up --timeout 10m /root/cloud.yaml", 0, "nothing changed")
+		isSetUp(inOrder + " module nvidia-peermem")
+	}
 	measuresSoftRoCE(t, r, "cloud", "softroce-vf")
 	if result := r.Try(t, "hydra down cloud"); result.ExitCode != 0 || strings.Contains(result.Stderr, "power was cut") {
 		t.Errorf("the guests did not shut down cleanly: %s", result)

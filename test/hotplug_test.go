@@ -53,8 +53,8 @@ func TestHotplug(t *testing.T) {
 		r.Unchanged(t, host)
 	}
 
-	t.Run("in and out ten times", func(t *testing.T) {
-		for round := range 10 {
+	t.Run("in and out, again and again", func(t *testing.T) {
+		for round := range map[bool]int{false: 3, true: 10}[soaking] {
 			mac := fmt.Sprintf("02:00:00:00:01:%02x", round)
 			attach(t, pf1+" --vlan 20 --mac "+mac)
 			guestSees(t, r, mac, true)

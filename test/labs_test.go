@@ -169,9 +169,18 @@ func TestLabsVFPair(t *testing.T) {
 		}
 	})
 
+	t.Run("verify fails for a guest that is destroyed under it", func(t *testing.T) {
+		r.Refuses(t, `hydra verify --quick vf-pair 2>/tmp/log & until grep -qs 'write on host' /tmp/log; do sleep 0.2; done
+			sleep 3; virsh destroy vf-pair-vm2; wait $!`, 1, "host-bandwidth: ", "vm2")
+		if left := r.Guest(t, "vf-pair-vm1", "sleep 1; pidof ib_write_bw"); left.ExitCode == 0 {
+			t.Errorf("perftest was left running: %s", left)
+		}
+		r.Refuses(t, "hydra verify vf-pair", 1, "vm2: the VM is shut off")
+	})
+
 	t.Run("down keeps the disks for the next up, even if both are killed", func(t *testing.T) {
 		// No sync: only a clean shutdown saves this.
-		r.Guest(t, "vf-pair-vm1", "echo precious >/root/data")
+		r.Guest(t, "vf-pair-vm1", "echo precious-7f3a >/root/data")
 		withKillat(t, r)
 		r.Refuses(t, "killat 1 hydra down vf-pair; hydra down vf-pair", 0, "killed", "disks are kept")
 		left := r.Run(t, "virsh -q list --all; virsh -q vol-list hydra-vf-pair | awk '{print $1}'; cat /sys/class/net/"+pf0+"/device/sriov_numvfs")
@@ -181,20 +190,16 @@ func TestLabsVFPair(t *testing.T) {
 		r.Write(t, "/tmp/user.xml", `<domain type='kvm'><name>user</name><memory>65536</memory><os><type>hvm</type></os><devices>
 			<disk type='file'><source file='/var/lib/libvirt/images/hydra-vf-pair/vm2.qcow2'/><target dev='vda'/></disk></devices></domain>`)
 		r.Refuses(t, "virsh define /tmp/user.xml; trap 'virsh undefine user' EXIT; hydra down --purge vf-pair", 1, "the VM user uses it")
-		r.Refuses(t, "killat 20 hydra up vf-pair.yaml; hydra up --timeout 10m vf-pair.yaml", 0, "killed")
-		if data := r.Guest(t, "vf-pair-vm1", "cat /root/data"); data.Stdout != "precious" {
+		r.Refuses(t, "killat 20 hydra up vf-pair.yaml", 0, "killed")
+		r.Run(t, "grep -qa precious-7f3a /var/lib/libvirt/images/hydra-vf-pair/vm1.qcow2")
+		if !soaking {
+			return
+		}
+		r.Run(t, "hydra up --timeout 10m vf-pair.yaml")
+		if data := r.Guest(t, "vf-pair-vm1", "cat /root/data"); data.Stdout != "precious-7f3a" {
 			t.Errorf("the guest's file is lost: %s", data)
 		}
 		hasPlannedNICs(t, r, "vf-pair", planned, "igbvf")
-	})
-
-	t.Run("verify fails for a guest that is destroyed under it", func(t *testing.T) {
-		r.Refuses(t, `hydra verify --quick vf-pair 2>/tmp/log & until grep -qs 'write on host' /tmp/log; do sleep 0.2; done
-			sleep 3; virsh destroy vf-pair-vm2; wait $!`, 1, "host-bandwidth: ", "vm2")
-		if left := r.Guest(t, "vf-pair-vm1", "sleep 1; pidof ib_write_bw"); left.ExitCode == 0 {
-			t.Errorf("perftest was left running: %s", left)
-		}
-		r.Refuses(t, "hydra verify vf-pair", 1, "vm2: the VM is shut off")
 	})
 }
 

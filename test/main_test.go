@@ -22,6 +22,9 @@ const (
 	management            = "enp0s4"
 )
 
+// soaking is set by scripts/soak, which takes far longer than CI may.
+var soaking = os.Getenv("HYDRA_SOAK") != ""
+
 // idle holds the standard rigs that no test has at the moment.
 var idle struct {
 	sync.Mutex

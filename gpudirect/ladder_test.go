@@ -139,15 +139,13 @@ func TestTheLadderStopsAtTheFirstRungThatFails(t *testing.T) {
 }
 
 func TestOnlySoftwareGetsASecondTryWithMorePatience(t *testing.T) {
-	for output, exitCode := range map[string]int{"Completion with error": 1, "": 124} {
-		for software, want := range map[bool]Verdict{true: SoftRoCE, false: Failed} {
-			m := healthy()
-			m.software = software
-			m.on("65536", output, exitCode)
-			m.on("-u", runAt("host", 0.1), 0)
-			if got := between(t, m, m, Options{Engine: Perftest, Quick: true, MessageBytes: 65536}).Results[0]; got.Verdict != want {
-				t.Errorf("after status %d, want %s; got %s, %s", exitCode, want, got.Verdict, got.Cause)
-			}
+	for software, want := range map[bool]Verdict{true: SoftRoCE, false: Failed} {
+		m := healthy()
+		m.software = software
+		m.on("65536", "Completion with error", 1)
+		m.on("-u", runAt("host", 0.1), 0)
+		if got := between(t, m, m, Options{Engine: Perftest, Quick: true, MessageBytes: 65536}).Results[0]; got.Verdict != want {
+			t.Errorf("want %s; got %s, %s", want, got.Verdict, got.Cause)
 		}
 	}
 }

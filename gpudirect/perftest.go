@@ -84,8 +84,8 @@ func (p *perftestEngine) rows(ctx context.Context, t test, options []string) (ro
 	for range 3 {
 		rows, err = p.once(ctx, t, options)
 		// Software answers only when it gets a CPU, which a busy host may not give it
-		// in time, and then the resends swamp it. Waiting longer costs bandwidth, so it comes second.
-		if !p.hardware && (perftest.BrokeOff(err) || perftest.TimedOut(err)) && !slices.Contains(options, "-u") {
+		// in time. Waiting longer costs bandwidth, so it comes second.
+		if !p.hardware && perftest.BrokeOff(err) && !slices.Contains(options, "-u") {
 			options = append(options, "-u", strconv.Itoa(patientTimeout))
 		} else if !errors.Is(err, errNoData) { // a busy host also spoils perftest's measuring of the clock
 			break

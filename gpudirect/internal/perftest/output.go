@@ -31,19 +31,12 @@ type failure = memory.Trouble
 const (
 	completionError = "Completion with error"
 	peerEnded       = "Failed to exchange data"
-	tooLate         = "perftest did not finish in time"
 )
 
 // BrokeOff says whether a run connected and then failed, as either side sees that.
 func BrokeOff(err error) bool {
 	failed, ok := errors.AsType[*failure](err)
 	return ok && (strings.Contains(failed.Cause, completionError) || strings.Contains(failed.Cause, peerEnded))
-}
-
-// TimedOut says whether a run was ended for taking too long.
-func TimedOut(err error) bool {
-	failed, ok := errors.AsType[*failure](err)
-	return ok && failed.Cause == tooLate
 }
 
 // perftest's MB always meant MiB.
@@ -166,7 +159,7 @@ func diagnose(output string, exitCode int) *failure {
 	case exitNotFound:
 		return &failure{Cause: "perftest is not installed", Fix: "install the perftest package, or use --engine builtin"}
 	case exitTimedOut, exitTerminated:
-		return &failure{Cause: tooLate, Fix: "check that the peer still runs, and that the MTU is the same along the path"}
+		return &failure{Cause: "perftest did not finish in time", Fix: "check that the peer still runs, that the MTU is the same along the path, and that no other interface answers ARP for either end"}
 	}
 	lines := strings.Split(strings.TrimSpace(output), "\n")
 	return &failure{Cause: fmt.Sprintf("perftest ended with status %d: %s", exitCode, plain.Line(strings.TrimSpace(lines[len(lines)-1]))), Fix: "run ib_write_bw by hand on both sides to see more"}

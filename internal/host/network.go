@@ -52,6 +52,8 @@ type Interface struct {
 	SoftRDMA []vf.SoftDevice `json:"soft_rdma,omitempty"`
 	// PermanentMAC is the card's own, whatever a bond or a person has set.
 	PermanentMAC string `json:"permanent_mac,omitempty"`
+	// AnswersAnyARP says that it also answers for the addresses of other interfaces.
+	AnswersAnyARP bool `json:"answers_any_arp,omitempty"`
 	// Lifeline says how the host depends on it, such as "the default route".
 	Lifeline string `json:"lifeline,omitempty"`
 }
@@ -139,6 +141,7 @@ func observeNetwork(hardware *topology.Host) (*Network, error) {
 		}
 		network.Ports[nic.Address] = port
 	}
+	markAnyARP(network)
 	forwards, _ := os.ReadFile("/proc/sys/net/ipv4/ip_forward")
 	network.Forwards = strings.HasPrefix(string(forwards), "1")
 	network.Routes, err = routedSubnets()

@@ -62,7 +62,7 @@ func writeAddress(_ context.Context, target string, want existence, _ any) error
 		return netlink.AddrDel(link, parsed)
 	}
 	// Otherwise the kernel would drop every later address of the subnet with it.
-	promote := "/proc/sys/net/ipv4/conf/" + observed.Name + "/promote_secondaries"
+	promote := host.IPv4Setting(observed.Name, "promote_secondaries")
 	was, err := os.ReadFile(promote)
 	if err == nil {
 		err = os.WriteFile(promote, []byte("1"), 0)

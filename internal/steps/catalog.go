@@ -38,6 +38,7 @@ const (
 	KindModule     = "module"
 	KindACS        = "acs"
 	KindAddress    = "address"
+	KindARP        = "arp"
 	KindHostDriver = "host-driver"
 )
 
@@ -93,6 +94,7 @@ func (h *Host) Catalog() journal.Catalog {
 		KindFirmware:   resource(readFirmware, writeFirmware),
 		KindModule:     volatile(resource(readModule, writeModule)),
 		KindAddress:    volatile(resource(readAddress, writeAddress)),
+		KindARP:        volatile(resource(readARP, writeARP)),
 		KindHostDriver: volatile(resource(readHostDriver, writeHostDriver)),
 		KindACS:        volatile(resource(readACS, writeACS)),
 	}

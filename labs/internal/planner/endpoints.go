@@ -177,7 +177,7 @@ func (p *planner) planEndpoints() error {
 
 // planHostVF returns the VF's interface, which is blank if it is yet to come.
 func (p *planner) planHostVF(endpoint *Endpoint) *host.Interface {
-	port, link := p.ports[endpoint.PF], &host.Interface{MTU: 1500}
+	port, link := p.ports[endpoint.PF], &host.Interface{MTU: 1500, AnswersAnyARP: true}
 	planned := len(p.Steps)
 	p.planSettings(nil, port, endpoint.VF)
 	// A new identity makes the driver start afresh, and its interface with it.
@@ -190,6 +190,7 @@ func (p *planner) planHostVF(endpoint *Endpoint) *host.Interface {
 	if endpoint.Interface = link.Name; link.Name == "" {
 		p.add(nil, steps.HostDriver(endpoint.target, endpoint.name))
 	}
+	p.narrowARP(endpoint.target, endpoint.name, link.AnswersAnyARP)
 	if endpoint.MTU > link.MTU {
 		p.add(nil, steps.MTU(endpoint.target, endpoint.name, link.MTU, endpoint.MTU))
 	}

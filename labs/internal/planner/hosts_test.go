@@ -33,6 +33,12 @@ func TestAHostsOwnEndpoint(t *testing.T) {
 		{name: "hardware comes first", want: "give mlx1 the address 10.9.0.1/24"},
 		{name: "SoftRoCE is asked for", keys: "device: softroce", want: "give eth0 the address 10.9.0.1/24; create rxe_eth0 on eth0"},
 		{name: "a VF", network: "vlan: 7", keys: "device: vf", want: "VLAN 7; bind VF 0 of mlx1 to the host's driver; bring VF 0 of mlx1 up; give VF 0 of mlx1 the address"},
+		{name: "the PF does not answer for its VF", keys: "device: vf", want: "make mlx1 answer ARP only for its own", arrange: func(_ bench, _, rdma benchNIC) {
+			rdma.link.AnswersAnyARP = true
+		}},
+		{name: "a lone interface keeps its ARP", want: "steps: give mlx1 the address", arrange: func(_ bench, plain, rdma benchNIC) {
+			plain.link.AnswersAnyARP, rdma.link.AnswersAnyARP = true, true
+		}},
 		{name: "a VLAN needs a VF", network: "vlan: 7", want: "is not a VLAN's interface"},
 		{name: "it has the address", want: "steps: create rxe_eth0 on eth0", arrange: func(_ bench, plain, _ benchNIC) {
 			plain.link.Addresses, plain.link.Lifeline = []string{"10.9.0.1/24"}, "the default route"

@@ -116,7 +116,7 @@ func Make(input Input) (*Plan, error) {
 	p.listUnchecked()
 	for _, stage := range []func() error{
 		p.checkNames, p.checkCards, p.place, p.placeEndpoints, p.planUplinks, p.recordCards, p.placeManagement, p.checkHypervisor,
-		p.planShapes, p.checkPaused, p.planStops, p.planMemory, p.planDevices, p.planEndpoints, p.planGuests,
+		p.planShapes, p.checkPaused, p.planStops, p.planMemory, p.planDevices, p.planARP, p.planEndpoints, p.planGuests,
 	} {
 		if err := stage(); err != nil {
 			return nil, err

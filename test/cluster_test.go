@@ -76,7 +76,7 @@ func TestClusterOfTwoRigs(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(plain.Close)
+	t.Cleanup(func() { plain.Explain(t); plain.Close() })
 	t.Run("a package runs a lab without SR-IOV", func(t *testing.T) { packagedHydraRunsALab(t, plain) })
 	d := newDesk(t, map[string]*rig.Rig{"plain": plain, "sriov": sriov})
 	sriov.Run(t, "useradd -m -p '*' admin; cp -r /root/.ssh ~admin; chown -R admin ~admin")
@@ -109,6 +109,12 @@ func TestClusterOfTwoRigs(t *testing.T) {
 	}
 	t.Run("status finds nothing to repair", func(t *testing.T) {
 		d.expect(t, "hydra status lab.yaml", 0, "two is up", "rxe_"+wire)
+	})
+	t.Run("only the host's VF answers for its address", func(t *testing.T) {
+		own := sriov.Run(t, "cat /sys/class/net/"+pf0+"/device/virtfn1/net/*/address")
+		if answers := plain.Run(t, "busybox arping -b -c 2 -I "+wire+" 192.168.100.2 | grep -oP '\\[\\K[^]]+' | sort -u"); answers != own {
+			t.Errorf("the VF is %s, and these answered: %s", own, answers)
+		}
 	})
 	t.Run("verify measures across the hosts", func(t *testing.T) {
 		received := func() string {

@@ -43,8 +43,8 @@ func standard(t testing.TB) *rig.Rig {
 	}
 	before := r.Host(t)
 	t.Cleanup(func() {
-		r.Unchanged(t, before)
 		if t.Failed() {
+			r.Explain(t)
 			r.Close() // what is left in it would fail the next test too
 			return
 		}
@@ -52,6 +52,7 @@ func standard(t testing.TB) *rig.Rig {
 		defer idle.Unlock()
 		idle.rigs = append(idle.rigs, r)
 	})
+	t.Cleanup(func() { r.Unchanged(t, before) })
 	return r
 }
 
@@ -75,7 +76,7 @@ func variant(t *testing.T, kind string) *rig.Rig {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(r.Close)
+	t.Cleanup(func() { r.Explain(t); r.Close() })
 	return r
 }
 

@@ -23,8 +23,6 @@ import (
 
 const commandLimit = 15 * time.Minute
 
-var emulatorCrash = regexp.MustCompile(`(?is)the rig has stopped:.*assertion.* failed`)
-
 // booted numbers the rigs of this process.
 var booted atomic.Int32
 
@@ -36,6 +34,8 @@ type Rig struct {
 	owner         *exec.Cmd
 	// Closing lifeline ends the rig, and so does the end of this process.
 	lifeline io.Closer
+	// bootLength is how much the console held when the rig was last ready.
+	bootLength int
 }
 
 // Script returns the path of one of the rig's scripts.
@@ -72,6 +72,7 @@ func boot(variant, join string) (*Rig, error) {
 		r.Close()
 		return nil, fmt.Errorf("the %s rig did not start:\n%s", variant, &log)
 	}
+	r.bootLength += len(r.console())
 	return r, nil
 }
 
@@ -108,6 +109,7 @@ func (r *Rig) Reboot(t testing.TB) {
 	if output, err := reboot.CombinedOutput(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		t.Fatalf("the rig did not come back: %v\n%s", err, output)
 	}
+	r.bootLength += len(r.console())
 }
 
 // Result is how a command ended.
@@ -125,19 +127,20 @@ func (r *Rig) Command(t testing.TB, stdin string, command ...string) Result {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), commandLimit)
 	defer cancel()
+	go r.cancelOnStall(ctx, cancel)
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, Script("run"), command...)
 	cmd.Env = append(cmd.Env, r.environment...)
 	cmd.Env = append(cmd.Env, "HYDRA_RIG_PINNED=1")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(stdin), &stdout, &stderr, time.Second
 	err := cmd.Run()
-	if _, exited := errors.AsType[*exec.ExitError](err); ctx.Err() != nil || (err != nil && !exited && !errors.Is(err, exec.ErrWaitDelay)) {
-		t.Fatalf("%q: %v\n%s%s", command, errors.Join(err, ctx.Err()), &stdout, &stderr)
-	}
-	if emulatorCrash.MatchString(stderr.String()) {
+	if emulatorCrash.MatchString(stderr.String()) || r.hasStalled() {
 		// scripts/test looks for this line.
 		name, _, _ := strings.Cut(t.Name(), "/")
 		t.Fatalf("the emulator crashed under %s\n%s", name, &stderr)
+	}
+	if _, exited := errors.AsType[*exec.ExitError](err); ctx.Err() != nil || (err != nil && !exited && !errors.Is(err, exec.ErrWaitDelay)) {
+		t.Fatalf("%q: %v\n%s%s", command, errors.Join(err, ctx.Err()), &stdout, &stderr)
 	}
 	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }

@@ -16,7 +16,8 @@ udevadm settle
 cd /sys/bus/pci/devices
 grep -H . */sriov_numvfs */sriov_drivers_autoprobe */driver_override 2>/dev/null || true
 find */driver -maxdepth 0 -printf '%p %l\n' | sed 's,\.\./,,g'
-ip -o link | sed -E 's/^[0-9]+: //; s/ qdisc [a-z_]+ state [A-Z]+//; s/NO-CARRIER,|,LOWER_UP//g' | sort
+ip -o link | sed -E 's/^[0-9]+: //; s/ (qdisc [a-z_]+|state [A-Z]+)//g; s/NO-CARRIER,|,LOWER_UP//g' | sort
+grep -vx 0 /proc/sys/net/ipv4/conf/*/arp_ignore || true
 ip -4 -br address | tr -s ' ' | cut -d' ' -f1,3 | sort
 ls /etc/systemd/system/{,*.wants/}hydra* /var/lib/hydra/persist/* /sys/class/infiniband/* -d 2>/dev/null || true
 virsh -q 'list --all; net-list --all; pool-list --all'

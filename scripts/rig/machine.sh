@@ -99,9 +99,6 @@ start_rig() {
 	make_images_disk
 	write_ssh_config "$port"
 	say "booting the $variant rig"
-	# With short time slices, a CPU spins for less long on one that shares its core.
-	from_tree chrt
-	set -- "$@" "${tree_command[@]}" --other --sched-runtime 100000 0
 	from_tree qemu-system-x86_64
 	exec {lock}>"$state/lock"
 	flock "$lock"

@@ -25,5 +25,5 @@ build_cloud() {
 	chroot "$tree" systemctl --quiet enable systemd-networkd
 	chroot "$tree" systemctl --quiet mask ldconfig systemd-firstboot systemd-binfmt proc-sys-fs-binfmt_misc.automount \
 		sshd-keygen e2scrub_reap getty@tty1 getty-static serial-getty@ttyS0 systemd-journal-catalog-update
-	guest_disk "$tree" "$cloud_image" 'quiet init_on_alloc=0'
+	guest_disk "$tree" "$cloud_image"
 }

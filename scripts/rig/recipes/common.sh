@@ -39,9 +39,12 @@ copy_modules() {
 guest_modules=(igbvf virtio_net virtio_console virtio_blk virtio_scsi ahci sr_mod isofs nls_utf8
 	rdma_rxe rdma_ucm ib_uverbs crc32_generic button evdev pci-stub autofs4 vfat)
 
-# guest_disk TREE IMAGE KERNEL-ARGUMENTS makes a qcow2 that a BIOS boots.
+# guest_disk TREE IMAGE makes a qcow2 that a BIOS boots.
 guest_disk() {
-	local tree=$1 image=$2 arguments=$3 raw=$work/disk.raw
+	local tree=$1 image=$2 raw=$work/disk.raw
+	local quick='quiet init_on_alloc=0 mitigations=off cryptomgr.notests no_timer_check'
+	# A periodic timer is the kind that the rig's KVM can slow down; see machine.sh.
+	local few_ticks='nohz=off highres=off lapic=notscdeadline rcupdate.rcu_expedited=1'
 	copy_modules "$base/tools" "$tree" "${guest_modules[@]}"
 	mkdir -p "$tree/boot"
 	cp "$base/vmlinuz" "$base/initrd" "$tree/boot"
@@ -50,7 +53,7 @@ guest_disk() {
 	mke2fs -q -t ext4 -E offset=1048576 -d "$tree" "$raw" 2047M
 
 	cat >"$work/grub.cfg" <<-END
-		linux (hd0,msdos1)/boot/vmlinuz root_disk=/dev/vda1 console=ttyS0 mitigations=off cryptomgr.notests no_timer_check $arguments
+		linux (hd0,msdos1)/boot/vmlinuz root_disk=/dev/vda1 console=ttyS0 $quick $few_ticks
 		initrd (hd0,msdos1)/boot/initrd
 		boot
 	END

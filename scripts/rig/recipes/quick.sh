@@ -36,5 +36,5 @@ build_quick() {
 		[[ -e $tree/usr/bin/$applet || -e $tree/usr/sbin/$applet ]] || ln -s busybox "$tree/usr/bin/$applet"
 	done
 	guest_modules+=(igb)
-	guest_disk "$tree" "$quick_image" 'quiet init_on_alloc=0'
+	guest_disk "$tree" "$quick_image"
 }

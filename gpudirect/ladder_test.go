@@ -150,6 +150,23 @@ func TestOnlySoftwareGetsASecondTryWithMorePatience(t *testing.T) {
 	}
 }
 
+func TestAPerftestThatCrashesIsRunAgain(t *testing.T) {
+	for crashes, want := range map[int32]string{2: "rdma-cm:pass", 3: "perftest crashed"} {
+		m := healthy()
+		var runs atomic.Int32
+		usual := m.perftest
+		m.perftest = func(route string, command []string) (string, int) {
+			if slices.Contains(command, "-R") && runs.Add(1) <= crashes {
+				return "ERRNO: Operation not supported.", 139
+			}
+			return usual(route, command)
+		}
+		if got := between(t, m, healthy(), Options{Engine: Perftest}).Results[0]; !strings.Contains(rungsOf(got)+got.Cause, want) {
+			t.Errorf("after %d crashes, want %q; got %s%s", crashes, want, rungsOf(got), got.Cause)
+		}
+	}
+}
+
 func TestTheRecordedH100RunsAreJudgedAsTheyShouldBe(t *testing.T) {
 	recorded := func(name string) string {
 		log, _ := os.ReadFile(fakehost.Corpus(t, "perftest/moc-write_bw-"+name+"-client.txt"))

@@ -83,6 +83,10 @@ func (p *perftestEngine) loadsCUDA(ctx context.Context) bool {
 func (p *perftestEngine) rows(ctx context.Context, t test, options []string) (rows []perftest.Row, err error) {
 	for range 3 {
 		rows, err = p.once(ctx, t, options)
+		// With -R its client can connect before its server listens, and then crash.
+		if perftest.Crashed(err) {
+			continue
+		}
 		// Software answers only when it gets a CPU, which a busy host may not give it
 		// in time. Waiting longer costs bandwidth, so it comes second.
 		if !p.hardware && perftest.BrokeOff(err) && !slices.Contains(options, "-u") {

@@ -39,12 +39,18 @@ func BrokeOff(err error) bool {
 	return ok && (strings.Contains(failed.Cause, completionError) || strings.Contains(failed.Cause, peerEnded))
 }
 
+var crash = &failure{Cause: "perftest crashed with a segmentation fault", Fix: "use --engine builtin, or another version of perftest"}
+
+// Crashed says whether perftest itself broke, which tells nothing about the link.
+func Crashed(err error) bool { return errors.Is(err, crash) }
+
 // perftest's MB always meant MiB.
 const gbpsPerMiB = 8 * (1 << 20) / 1e9
 
 const (
 	exitTimedOut = 124
 	exitNotFound = 127
+	exitSegfault = 139
 	// exitTerminated is how BusyBox's timeout ends.
 	exitTerminated = 143
 )
@@ -158,6 +164,8 @@ func diagnose(output string, exitCode int) *failure {
 		return nil
 	case exitNotFound:
 		return &failure{Cause: "perftest is not installed", Fix: "install the perftest package, or use --engine builtin"}
+	case exitSegfault:
+		return crash
 	case exitTimedOut, exitTerminated:
 		return &failure{Cause: "perftest did not finish in time", Fix: "check that the peer still runs, that the MTU is the same along the path, and that no other interface answers ARP for either end"}
 	}

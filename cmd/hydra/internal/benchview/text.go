@@ -41,7 +41,10 @@ func title(r gpudirect.Result) string {
 func subtitle(r gpudirect.Result) string {
 	text := cmp.Or(Transports[r.Transport], r.Transport)
 	if r.Engine != "" {
-		text += fmt.Sprintf(", %s, messages of %s", r.Engine, units.BytesSize(float64(r.MessageBytes)))
+		text += ", " + r.Engine
+	}
+	if r.Engine != "" && r.MessageBytes > 0 {
+		text += ", messages of " + units.BytesSize(float64(r.MessageBytes))
 	}
 	return text
 }

@@ -117,7 +117,7 @@ func TestTheLadderStopsAtTheFirstRungThatFails(t *testing.T) {
 		{Failed, "mtu: the MTU is 4200 on a and 1500 on b", func(_, b *machine) { b.mtu = 1500 }},
 		{Failed, "mtu: small packets arrive", func(a, _ *machine) { a.largestPing = 1472 }},
 		{Failed, "rdma-cm: a: the RDMA connection manager", func(a, b *machine) { a.on("-R", "Unable to perform rdma_client", 1); b.on("-R", "", -1) }},
-		{Failed, "host-bandwidth: b: perftest ended with status 139", func(_, b *machine) { b.on("-D", "Segmentation fault", 139) }},
+		{Failed, "host-bandwidth: b: perftest ended with status 134", func(_, b *machine) { b.on("-D", "Aborted", 134) }},
 		{Failed, "host-bandwidth: a: an RDMA transfer failed", func(a, _ *machine) { a.on("ib_read_bw", runAt("host", 380)+" Completion with error at client", 0) }},
 		{Failed, "perftest is 6.20 on a and 5.60 on b", func(a, b *machine) { b.version = "5.60"; a.on("-R", "Failed to exchange data", 1) }},
 		{Failed, "a: perftest reported no data", func(a, _ *machine) { a.on("-D", runAt("host", 0), 0) }},

@@ -3,7 +3,8 @@
 
 # Sets $machine to QEMU's arguments for the chosen variant.
 describe_machine() {
-	local port=$1 iommu=(-device 'intel-iommu,intremap=on,caching-mode=on,aw-bits=48') switch_port=pcie-root-port
+	# eim lets the kernel use the x2APIC. Writes to the older, memory-mapped one can get lost.
+	local port=$1 iommu=(-device 'intel-iommu,intremap=on,eim=on,caching-mode=on,aw-bits=48') switch_port=pcie-root-port
 	local nics=(
 		-netdev 'hubport,id=h1,hubid=0' -device 'igb,bus=dn1,netdev=h1,mac=52:54:00:00:01:01,romfile='
 		-netdev 'hubport,id=h2,hubid=0' -device 'igb,bus=rp1,netdev=h2,mac=52:54:00:00:01:02,romfile='
@@ -112,19 +113,19 @@ start_rig() {
 	say "up in $((SECONDS - started)) s"
 }
 
-# Now and then an emulated CPU comes up without its timer, and the boot hangs,
-# with a complaint or before its first word.
+# Without an IOMMU there is no x2APIC, so now and then a CPU loses its timer. The
+# boot then hangs: with a complaint, before its first word, or silently later on.
 count_stalls() { grep -acE 'detected stall' "$state/console.log" || true; }
 
 # await_ssh COMMAND waits until that succeeds in the rig.
 await_ssh() {
-	local deadline=$((SECONDS + 420)) first_word=$((SECONDS + 75)) stalls
+	local deadline=$((SECONDS + 600)) overdue=$((SECONDS + 300)) first_word=$((SECONDS + 75)) stalls
 	stalls=$(count_stalls)
 	until rig_ssh rig "$1" </dev/null >/dev/null 2>&1; do
-		if (($(count_stalls) > stalls + 1)) || [[ ! -s $state/console.log && $SECONDS -gt $first_word ]]; then
+		if (($(count_stalls) > stalls + 1 || SECONDS > overdue)) || [[ ! -s $state/console.log && $SECONDS -gt $first_word ]]; then
 			say "the kernel has stalled; resetting the machine"
 			echo system_reset 1<>"$state/monitor.in"
-			stalls=$(count_stalls) first_word=$((SECONDS + 150))
+			stalls=$(count_stalls) first_word=$((SECONDS + 150)) overdue=$((SECONDS + 300))
 		fi
 		if ! rig_is_running || ((SECONDS > deadline)); then
 			tail -n 20 "$state/qemu.log" "$state/console.log" >&2 || true

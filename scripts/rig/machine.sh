@@ -22,7 +22,7 @@ describe_machine() {
 	local disk=if=none,format=raw,cache=unsafe,snapshot=on gpu=virtio-gpu-pci,iommu_platform=on,ats=on
 	# Told that byte strings are fast, kernels copy and clear memory a byte at a time,
 	# which QEMU emulates as such. The HPET is as slow, being a device.
-	local cpu=max,-erms,-fsrm,-fsrs,-fsrc,-fzrm,-la57 quick='tsc=reliable init_on_alloc=0 mitigations=off cryptomgr.notests no_timer_check'
+	local cpu=max,-erms,-fsrm,-fsrs,-fsrc,-fzrm,-la57 quick='tsc=reliable init_on_alloc=0 mitigations=off cryptomgr.notests no_timer_check pci=noearly'
 	# Leaving a guest empties QEMU's caches, and on a slow machine refilling them takes
 	# the whole time between two ticks. So guests get 50 a second, and their CPUs none.
 	local few_ticks='kvm.min_timer_period_us=20000 nohz_full=1-2'

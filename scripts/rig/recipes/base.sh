@@ -9,6 +9,9 @@ host_packages=(
 	busybox-static grub-pc-bin qemu-guest-agent
 )
 
+host_modules=(kvm_amd igb igbvf e1000e virtio_gpu virtio_net ahci 9p 9pnet_virtio vfio_pci vfio_iommu_type1
+	bridge vhost_net nft_chain_nat dm_mod rdma_rxe rdma_ucm)
+
 # The kernel is unpacked, not installed, to spare building its initramfs. Its
 # headers are kept because the mirror may have moved on when a test wants them.
 # shellcheck disable=SC2016
@@ -28,7 +31,7 @@ make_initramfs() {
 		order=$((order + 1))
 		xz -dcf "$file" >"$initramfs/modules/$order.ko"
 	done
-	(cd "$initramfs" && find . | cpio --quiet -o -H newc)
+	(cd "$initramfs" && find . | cpio --quiet -o -H newc | gzip)
 }
 
 configure_host() {
@@ -60,9 +63,9 @@ configure_host() {
 		share /mnt/share 9p trans=virtio,ro,msize=512000 0 0
 	END
 	chroot "$tree" systemctl --quiet enable systemd-networkd
-	chroot "$tree" systemctl --quiet mask qemu-guest-agent systemd-networkd-wait-online getty@tty1 \
-		serial-getty@ttyS0 apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.timer \
-		e2scrub_all.timer e2scrub_reap ldconfig systemd-journal-catalog-update grub-common
+	chroot "$tree" systemctl --quiet mask qemu-guest-agent systemd-networkd-wait-online grub-common \
+		apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.timer e2scrub_all.timer
+	trim_boot "$tree"
 }
 
 build_base() {
@@ -71,6 +74,9 @@ build_base() {
 	bootstrap "$tree" "${host_packages[*]}" --customize-hook="$download_kernel"
 	mv "$tree/kernel" "$out/kernel"
 	dpkg-deb --fsys-tarfile "$out"/kernel/linux-image-*.deb | tar -x -C "$tree" --keep-directory-symlink
+	depmod -b "$tree" "$(ls "$tree/lib/modules")"
+	# Unpacking a module is slow under emulation.
+	module_files "$tree" "${host_modules[@]}" | xargs unxz
 	depmod -b "$tree" "$(ls "$tree/lib/modules")"
 	cp "$tree"/boot/vmlinuz-* "$out/vmlinuz"
 	make_initramfs "$tree" >"$out/initrd"

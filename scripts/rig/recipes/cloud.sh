@@ -23,7 +23,7 @@ build_cloud() {
 		cloud_final_modules: [scripts_per_boot]
 	END
 	chroot "$tree" systemctl --quiet enable systemd-networkd
-	chroot "$tree" systemctl --quiet mask ldconfig systemd-firstboot systemd-binfmt proc-sys-fs-binfmt_misc.automount \
-		sshd-keygen e2scrub_reap getty@tty1 getty-static serial-getty@ttyS0 systemd-journal-catalog-update
+	chroot "$tree" systemctl --quiet mask systemd-firstboot sshd-keygen
+	trim_boot "$tree"
 	guest_disk "$tree" "$cloud_image"
 }

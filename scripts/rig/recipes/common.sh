@@ -36,13 +36,29 @@ copy_modules() {
 	depmod -b "$to" "$release"
 }
 
+# trim_boot TREE leaves out of systemd's boot what no test uses.
+trim_boot() {
+	local tree=$1 generator
+	mkdir -p "$tree"/etc/{systemd/system-generators,modprobe.d}
+	for generator in debug getty gpt-auto hibernate-resume import rc-local run ssh system-update sysv tpm2; do
+		ln -s /dev/null "$tree/etc/systemd/system-generators/systemd-$generator-generator"
+	done
+	printf 'blacklist %s\n' psmouse pcspkr serio_raw lpc_ich i2c_i801 cfg80211 qemu_fw_cfg \
+		aesni_intel ghash_clmulni_intel crct10dif_pclmul sha{1,256,512}_ssse3 >"$tree/etc/modprobe.d/rig.conf"
+	chroot "$tree" systemctl --quiet mask ldconfig systemd-binfmt proc-sys-fs-binfmt_misc.automount e2scrub_reap \
+		getty@tty1 getty-static serial-getty@ttyS0 systemd-journal-catalog-update systemd-journal-flush \
+		systemd-{sysusers,update-done,random-seed,network-generator,udev-load-credentials} modprobe@{drm,efi_pstore,fuse} \
+		{dev-mqueue,sys-fs-fuse-connections,sys-kernel-debug,sys-kernel-tracing}.mount
+}
+
 guest_modules=(igbvf virtio_net virtio_console virtio_blk virtio_scsi ahci sr_mod isofs nls_utf8
 	rdma_rxe rdma_ucm ib_uverbs crc32_generic button evdev pci-stub autofs4 vfat)
 
 # guest_disk TREE IMAGE makes a qcow2 that a BIOS boots.
 guest_disk() {
 	local tree=$1 image=$2 raw=$work/disk.raw
-	local quick='quiet init_on_alloc=0 mitigations=off cryptomgr.notests no_timer_check'
+	# The early PCI scans try every slot of every bus, and each try leaves the guest.
+	local quick='quiet init_on_alloc=0 mitigations=off cryptomgr.notests no_timer_check pci=noearly 8250.nr_uarts=1'
 	# A periodic timer is the kind that the rig's KVM can slow down; see machine.sh.
 	local few_ticks='nohz=off highres=off lapic=notscdeadline rcupdate.rcu_expedited=1'
 	copy_modules "$base/tools" "$tree" "${guest_modules[@]}"

@@ -20,7 +20,7 @@ func TestPersistSurvivesAReboot(t *testing.T) {
 	t.Cleanup(func() { r.Refuses(t, "hydra doctor --undo; "+readACS, 0, "001d 001d") })
 	r.Run(t, "hydra doctor gpudirect.yaml --fix --persist")
 	withStoppedVM(t, r, "theirs")
-	r.Run(t, "qemu-io -c 'write -z 0 512' /var/tmp/theirs.qcow2") // it must start, and need not boot
+	r.Run(t, "virsh detach-disk --config theirs vda") // it must start, and need not boot
 	t.Cleanup(func() {
 		r.Run(t, "virsh destroy theirs || true; hydra vm detach theirs "+pf1)
 		if vlan := r.VFs(t, pf1)[2].VLAN(); vlan != 12 {

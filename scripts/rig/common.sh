@@ -10,8 +10,11 @@ die() { say "$*"; exit 1; }
 
 fingerprint() { (cd "$rig_scripts" && cat "$@" | sha256sum | cut -c1-12); }
 
+# shellcheck source=scripts/rig/kernel-arguments.sh
+. "$rig_scripts/kernel-arguments.sh"
+
 # A change to a recipe gives its product a new name, so nothing stale is used.
-base=$cache_root/base-$(fingerprint recipes/common.sh recipes/base.sh files/initramfs-init)
+base=$cache_root/base-$(fingerprint recipes/common.sh recipes/base.sh kernel-arguments.sh files/{initramfs-init,direct-boot})
 quick_image=$base/quick-$(fingerprint recipes/quick.sh "$rig_scripts"/guestinit/*.go).qcow2
 cloud_image=$base/cloud-$(fingerprint recipes/cloud.sh).qcow2
 standin_module=$base/ibstandin-$(fingerprint recipes/module.sh ibstandin/ibstandin.c).ko

@@ -22,7 +22,11 @@ describe_machine() {
 	local disk=if=none,format=raw,cache=unsafe,snapshot=on gpu=virtio-gpu-pci,iommu_platform=on,ats=on
 	# Told that byte strings are fast, kernels copy and clear memory a byte at a time,
 	# which QEMU emulates as such. The HPET is as slow, being a device.
-	local cpu=max,-erms,-fsrm,-fsrs,-fsrc,-fzrm,-la57 quick='tsc=reliable init_on_alloc=0 mitigations=off cryptomgr.notests no_timer_check pci=noearly'
+	local cpu=max,-erms,-fsrm,-fsrs,-fsrc,-fzrm
+	# These add to the work of each page walk, system call or task switch.
+	cpu+=,-la57,-smap,-smep,-pku,-pks,-mpx
+	# The other CPUs start once KVM is loaded; see recipes/base.sh.
+	local quick="${quick_kernel[*]} initcall_blacklist=$skipped_initcalls tsc=reliable maxcpus=1 drm_kms_helper.fbdev_emulation=0"
 	# Leaving a guest empties QEMU's caches, and on a slow machine refilling them takes
 	# the whole time between two ticks. So guests get 50 a second, and their CPUs none.
 	local few_ticks='kvm.min_timer_period_us=20000 nohz_full=1-2'
@@ -34,7 +38,7 @@ describe_machine() {
 		"${iommu[@]}" -nodefaults -display none -serial "file:$state/console.log" -pidfile "$state/pid"
 		-monitor "pipe:$state/monitor"
 		-kernel "$base/vmlinuz" -initrd "$base/initrd"
-		-append "root_disk=/dev/vda rw quiet console=ttyS0 intel_iommu=on iommu=pt $quick $few_ticks"
+		-append "root_disk=/dev/vda rw console=ttyS0 intel_iommu=on iommu=pt $quick $few_ticks"
 		-drive "$disk,id=root,file=$base/host.ext4" -device 'virtio-blk-pci,drive=root,bus=pcie.0'
 		-drive "$disk,id=images,file=$state/images.ext4" -device 'virtio-blk-pci,drive=images,bus=pcie.0'
 		-fsdev "local,id=share,path=$state/share,security_model=none,readonly=on"

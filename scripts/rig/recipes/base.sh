@@ -9,8 +9,9 @@ host_packages=(
 	busybox-static grub-pc-bin qemu-guest-agent
 )
 
-host_modules=(kvm_amd igb igbvf e1000e virtio_gpu virtio_net ahci 9p 9pnet_virtio vfio_pci vfio_iommu_type1
-	bridge vhost_net nft_chain_nat dm_mod rdma_rxe rdma_ucm)
+host_modules=(kvm_amd igb igbvf e1000e virtio_gpu virtio_net 9p 9pnet_virtio vfio_pci vfio_iommu_type1
+	bridge vhost_net nft_chain_nat nft_compat xt_{MASQUERADE,conntrack,tcpudp} ipt_REJECT tcp_diag
+	ip_tables autofs4 button evdev dm_mod rdma_rxe rdma_ucm)
 
 # The kernel is unpacked, not installed, to spare building its initramfs. Its
 # headers are kept because the mirror may have moved on when a test wants them.
@@ -30,6 +31,7 @@ make_initramfs() {
 	for file in $(module_files "$tree" virtio_pci virtio_blk crc32c_generic ext4); do
 		order=$((order + 1))
 		xz -dcf "$file" >"$initramfs/modules/$order.ko"
+		unpack_module "$initramfs/modules/$order.ko"
 	done
 	(cd "$initramfs" && find . | cpio --quiet -o -H newc | gzip)
 }
@@ -57,10 +59,20 @@ configure_host() {
 	# libvirt probes each QEMU that it finds, and again if KVM appears after that.
 	rm "$tree/usr/bin/qemu-system-i386"
 	echo kvm_amd >"$tree/etc/modules-load.d/rig.conf"
+	# The share's mount fails if it meets this driver half loaded.
+	echo 9pnet_virtio >>"$tree/etc/modules-load.d/rig.conf"
+	# Loading KVM patches the kernel hundreds of times, and each patch waits for every CPU.
+	mkdir "$tree/etc/systemd/system/systemd-modules-load.service.d"
+	printf '[Service]\nExecStartPost=chcpu --enable 1-2\n' >"$tree/etc/systemd/system/systemd-modules-load.service.d/rig.conf"
+	# libvirt would run it twice for each PCI device that comes or goes.
+	rm -f "$tree"/usr/{,s}bin/mdevctl "$tree/usr/lib/udev/rules.d/60-mdevctl.rules"
+	install -m 755 "$rig_scripts/files/direct-boot" "$tree/usr/local/bin/qemu-system-x86_64"
+	install -D -m 644 -t "$tree/boot/guest" "$out"/{vmlinuz,initrd}
+	echo "${guest_kernel[*]}" >"$tree/boot/guest/arguments"
 	mkdir -p "$tree/mnt/share"
 	cat >"$tree/etc/fstab" <<-END
 		/dev/vdb /var/lib/libvirt/images ext4 noatime 0 0
-		share /mnt/share 9p trans=virtio,ro,msize=512000 0 0
+		share /mnt/share 9p trans=virtio,ro,msize=512000,x-systemd.after=systemd-modules-load.service 0 0
 	END
 	chroot "$tree" systemctl --quiet enable systemd-networkd
 	chroot "$tree" systemctl --quiet mask qemu-guest-agent systemd-networkd-wait-online grub-common \
@@ -69,14 +81,15 @@ configure_host() {
 }
 
 build_base() {
-	local out=$work/base tree=$work/base/tools
+	local out=$work/base tree=$work/base/tools module
 	mkdir "$out"
 	bootstrap "$tree" "${host_packages[*]}" --customize-hook="$download_kernel"
 	mv "$tree/kernel" "$out/kernel"
 	dpkg-deb --fsys-tarfile "$out"/kernel/linux-image-*.deb | tar -x -C "$tree" --keep-directory-symlink
 	depmod -b "$tree" "$(ls "$tree/lib/modules")"
-	# Unpacking a module is slow under emulation.
-	module_files "$tree" "${host_modules[@]}" | xargs unxz
+	for module in $(module_files "$tree" "${host_modules[@]}"); do
+		unpack_module "$module"
+	done
 	depmod -b "$tree" "$(ls "$tree/lib/modules")"
 	cp "$tree"/boot/vmlinuz-* "$out/vmlinuz"
 	make_initramfs "$tree" >"$out/initrd"

@@ -22,7 +22,16 @@ module_files() {
 		awk '$1 == "insmod" && !seen[$2]++ { print $2 }'
 }
 
-# copy_modules FROM TO MODULE... unpacks them, which is slow under emulation.
+# Unpacking a module and checking its signature are both slow under emulation.
+unpack_module() {
+	local signed='~Module signature appended~' module=${1%.xz}
+	[[ $1 == "$module" ]] || unxz "$1"
+	if tail -c $((${#signed} + 1)) "$module" | grep -qaF "$signed"; then
+		truncate -s -$((${#signed} + 1)) "$module"
+	fi
+}
+
+# copy_modules FROM TO MODULE... unpacks them too.
 copy_modules() {
 	local from=$1 to=$2 release file
 	shift 2
@@ -31,24 +40,27 @@ copy_modules() {
 	cp "$from/lib/modules/$release"/modules.{builtin,builtin.modinfo,order} "$to/lib/modules/$release"
 	for file in $(module_files "$from" "$@"); do
 		install -D -m 644 "$file" "$to/${file#"$from"}"
+		unpack_module "$to/${file#"$from"}"
 	done
-	find "$to/lib/modules/" -name '*.xz' -exec unxz {} +
 	depmod -b "$to" "$release"
 }
 
 # trim_boot TREE leaves out of systemd's boot what no test uses.
 trim_boot() {
 	local tree=$1 generator
-	mkdir -p "$tree"/etc/{systemd/system-generators,modprobe.d}
+	mkdir -p "$tree"/etc/{systemd/{system-generators,system/systemd-udev-trigger.service.d},modprobe.d}
 	for generator in debug getty gpt-auto hibernate-resume import rc-local run ssh system-update sysv tpm2; do
 		ln -s /dev/null "$tree/etc/systemd/system-generators/systemd-$generator-generator"
 	done
-	printf 'blacklist %s\n' psmouse pcspkr serio_raw lpc_ich i2c_i801 cfg80211 qemu_fw_cfg \
+	printf 'blacklist %s\n' psmouse pcspkr serio_raw lpc_ich i2c_i801 cfg80211 qemu_fw_cfg ahci crc32_pclmul \
 		aesni_intel ghash_clmulni_intel crct10dif_pclmul sha{1,256,512}_ssse3 >"$tree/etc/modprobe.d/rig.conf"
+	printf '%s\n' '[Service]' 'ExecStart=' "ExecStart=udevadm trigger --action=add $(printf ' -S %s' \
+		tty vc memory workqueue pnp pci_express pci_bus cpu machinecheck clockevents wakeup bdi)" \
+		>"$tree/etc/systemd/system/systemd-udev-trigger.service.d/rig.conf"
 	chroot "$tree" systemctl --quiet mask ldconfig systemd-binfmt proc-sys-fs-binfmt_misc.automount e2scrub_reap \
 		getty@tty1 getty-static serial-getty@ttyS0 systemd-journal-catalog-update systemd-journal-flush \
-		systemd-{sysusers,update-done,random-seed,network-generator,udev-load-credentials} modprobe@{drm,efi_pstore,fuse} \
-		{dev-mqueue,sys-fs-fuse-connections,sys-kernel-debug,sys-kernel-tracing}.mount
+		systemd-{sysusers,update-done,random-seed,network-generator,udev-load-credentials} modprobe@{configfs,drm,efi_pstore,fuse} \
+		systemd-networkd-persistent-storage {dev-mqueue,sys-fs-fuse-connections,sys-kernel-config,sys-kernel-debug,sys-kernel-tracing}.mount
 }
 
 guest_modules=(igbvf virtio_net virtio_console virtio_blk virtio_scsi ahci sr_mod isofs nls_utf8
@@ -57,10 +69,6 @@ guest_modules=(igbvf virtio_net virtio_console virtio_blk virtio_scsi ahci sr_mo
 # guest_disk TREE IMAGE makes a qcow2 that a BIOS boots.
 guest_disk() {
 	local tree=$1 image=$2 raw=$work/disk.raw
-	# The early PCI scans try every slot of every bus, and each try leaves the guest.
-	local quick='quiet init_on_alloc=0 mitigations=off cryptomgr.notests no_timer_check pci=noearly 8250.nr_uarts=1'
-	# A periodic timer is the kind that the rig's KVM can slow down; see machine.sh.
-	local few_ticks='nohz=off highres=off lapic=notscdeadline rcupdate.rcu_expedited=1'
 	copy_modules "$base/tools" "$tree" "${guest_modules[@]}"
 	mkdir -p "$tree/boot"
 	cp "$base/vmlinuz" "$base/initrd" "$tree/boot"
@@ -69,7 +77,7 @@ guest_disk() {
 	mke2fs -q -t ext4 -E offset=1048576 -d "$tree" "$raw" 2047M
 
 	cat >"$work/grub.cfg" <<-END
-		linux (hd0,msdos1)/boot/vmlinuz root_disk=/dev/vda1 console=ttyS0 $quick $few_ticks
+		linux (hd0,msdos1)/boot/vmlinuz ${guest_kernel[*]}
 		initrd (hd0,msdos1)/boot/initrd
 		boot
 	END

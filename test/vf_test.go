@@ -146,6 +146,23 @@ func TestVFPolicies(t *testing.T) {
 			t.Errorf("first %v, then %v", derived, macs)
 		}
 	})
+
+	// The PF is down just while the driver loads, which then makes up its MACs.
+	t.Run("a driver that misses its MAC is started again", func(t *testing.T) {
+		r.Run(t, `hydra vf delete `+pf0+`; udevadm settle; rmmod igbvf
+			udevadm control --stop-exec-queue; trap 'udevadm control --start-exec-queue' EXIT
+			bin=$(mktemp -d); install /dev/stdin $bin/modprobe <<-END
+				#!/bin/sh
+				ip link set `+pf0+` down; /sbin/modprobe igbvf; ip link set `+pf0+` up
+				cat /sys/class/net/`+pf0+`/device/virtfn*/net/*/address >/tmp/made-up
+			END
+			PATH=$bin:$PATH hydra vf create `+pf0+` --count 3 --trust on`)
+		madeUp, macs := strings.Fields(r.Run(t, "cat /tmp/made-up")), macsOf(r.VFs(t, pf0))
+		if len(madeUp) != 3 || madeUp[0] == derived[0] || !slices.Equal(macs, derived) {
+			t.Errorf("the driver first took %v, and ip shows %v instead of %v", madeUp, macs, derived)
+		}
+		driversSeeTheMACs(t, r, pf0)
+	})
 }
 
 // standIn turns the second igb card into what the test-only driver imitates.

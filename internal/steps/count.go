@@ -8,8 +8,6 @@ import (
 	"maps"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"hydra/internal/guard"
 	"hydra/internal/host"
 	"hydra/internal/identity"
@@ -80,20 +78,14 @@ func (h *Host) writeCount(ctx context.Context, pf string, want countValue, paylo
 		}
 	}
 	setup, _ := payload.(NewVFs)
+	var given map[int]vf.Settings
 	if want.Count > 0 {
-		err = h.createVFs(pf, want.Count, setup)
+		given, err = h.createVFs(pf, want.Count, setup)
 	}
 	if err := errors.Join(err, vf.SetAutoprobe(pf, want.Autoprobe)); err != nil || setup.ForGuests || !want.Autoprobe {
 		return err
 	}
-	addresses, err := vf.Addresses(pf)
-	// A driver spends most of its probe waiting for the card, so they go side by side.
-	var probes errgroup.Group
-	probes.SetLimit(8)
-	for _, address := range addresses {
-		probes.Go(func() error { return vf.Probe(address) })
-	}
-	return errors.Join(err, probes.Wait())
+	return offerToDrivers(ctx, pf, given)
 }
 
 func (h *Host) removeVFs(ctx context.Context, pf string, needSettings bool) error {
@@ -136,16 +128,16 @@ func (h *Host) removeVFs(ctx context.Context, pf string, needSettings bool) erro
 	return vf.SetCount(pf, 0)
 }
 
-func (h *Host) createVFs(pf string, count int, setup NewVFs) error {
+func (h *Host) createVFs(pf string, count int, setup NewVFs) (map[int]vf.Settings, error) {
 	observed, _, err := observeLink(pf)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := vf.SetAutoprobe(pf, false); err != nil {
-		return err
+		return nil, err
 	}
 	if err := vf.SetCount(pf, count); err != nil {
-		return err
+		return nil, err
 	}
 	hostID := host.ID()
 	all := map[int]vf.Settings{}
@@ -154,7 +146,7 @@ func (h *Host) createVFs(pf string, count int, setup NewVFs) error {
 		all[index] = policy.Overlay(policy.Usable(observed.InfiniBand), identity.OfVF(hostID, pf, index, observed.InfiniBand), policy.Applied(earlier, setup.Settings[index]))
 	}
 	if err := vf.Configure(pf, all); err != nil {
-		return err
+		return nil, err
 	}
 	got, err := vf.ReadSettings(pf)
 	for index := 0; index < count && err == nil; index++ {
@@ -162,5 +154,5 @@ func (h *Host) createVFs(pf string, count int, setup NewVFs) error {
 			err = fmt.Errorf("VF %d was given %s, and reads back with %s", index, Describe(all[index]), Describe(got[index]))
 		}
 	}
-	return err
+	return all, err
 }

@@ -154,5 +154,8 @@ func writeVF(ctx context.Context, target string, want vf.Settings, payload any) 
 	if err := vf.Configure(pf, map[int]vf.Settings{index: want}); err != nil {
 		return err
 	}
-	return vf.Rebind(ctx, address)
+	if err := vf.Rebind(ctx, address); err != nil {
+		return err
+	}
+	return confirmMAC(ctx, target, want.MAC)
 }

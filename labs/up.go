@@ -14,7 +14,7 @@ import (
 )
 
 func (o Options) begin(ctx context.Context, conn *vm.Conn) (*change.Session, error) {
-	return change.Begin(ctx, conn, change.Options{Report: func(vm, message string, finished bool) {
+	return change.Local(conn).Begin(ctx, change.Options{Report: func(vm, message string, finished bool) {
 		o.report(Event{VM: vm, Message: message, Finished: finished})
 	}})
 }

@@ -55,28 +55,26 @@ func (o *Outcome) Summaries() []string {
 	return summaries
 }
 
-// Do observes the host, plans and applies under the host's lock. The connection
-// may be nil for a command that does not need libvirt.
+// Do is Machine.Do for this host, and needs root. The connection may be nil
+// for a command that does not need libvirt.
 func Do(ctx context.Context, conn *vm.Conn, options Options, makePlan func(*host.State) (*Plan, error)) (*Outcome, error) {
 	if err := host.RequireRoot("change this host, or to tell what is safe to change"); err != nil {
 		return nil, err
 	}
-	observe := func() (*host.State, error) {
-		state, err := host.ObserveWith(ctx, conn)
-		if err != nil {
-			return nil, err
-		}
-		return state, state.Complete()
-	}
+	return Local(conn).Do(ctx, options, makePlan)
+}
+
+// Do observes the machine, plans and applies under its lock.
+func (m Machine) Do(ctx context.Context, options Options, makePlan func(*host.State) (*Plan, error)) (*Outcome, error) {
 	var session *Session
 	if !options.DryRun {
 		var err error
-		if session, err = Begin(ctx, conn, options); err != nil {
+		if session, err = m.Begin(ctx, options); err != nil {
 			return nil, err
 		}
 		defer session.Close()
 	}
-	state, plan, err := planFor(ctx, session, observe, makePlan)
+	state, plan, err := m.planFor(ctx, session, makePlan)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +92,7 @@ func Do(ctx context.Context, conn *vm.Conn, options Options, makePlan func(*host
 			return nil, nil
 		}
 		if !options.DryRun && len(plan.Steps) > 0 {
-			if state, err = observe(); err != nil {
+			if state, err = m.Observe(ctx); err != nil {
 				return nil, err
 			}
 		}
@@ -110,9 +108,9 @@ func Do(ctx context.Context, conn *vm.Conn, options Options, makePlan func(*host
 }
 
 // planFor plans again if the plan's owner had unfinished steps to take back.
-func planFor(ctx context.Context, session *Session, observe func() (*host.State, error), makePlan func(*host.State) (*Plan, error)) (*host.State, *Plan, error) {
+func (m Machine) planFor(ctx context.Context, session *Session, makePlan func(*host.State) (*Plan, error)) (*host.State, *Plan, error) {
 	for {
-		state, err := observe()
+		state, err := m.Observe(ctx)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -34,16 +34,16 @@ type Session struct {
 	report Report
 }
 
-// Begin takes the lock. The connection may be nil on a host without libvirt.
-func Begin(ctx context.Context, conn *vm.Conn, options Options) (*Session, error) {
+// Begin takes the machine's lock.
+func (m Machine) Begin(ctx context.Context, options Options) (*Session, error) {
 	say := func(message string) { options.Report("", message, true) }
-	opened, err := journal.Open(ctx, journal.Dir, func(holder string) { say("waiting for " + holder) })
+	opened, err := journal.Open(ctx, m.JournalDir, func(holder string) { say("waiting for " + holder) })
 	if err != nil {
 		return nil, err
 	}
 	s := &Session{report: options.Report}
-	s.host = &steps.Host{Libvirt: conn, Grace: steps.ShutdownGrace, Patience: cmp.Or(options.Patience, DefaultPatience), Warn: say}
-	s.run = &journal.Run{Journal: opened, Catalog: s.host.Catalog(), Report: s.reportStep}
+	s.host = &steps.Host{Libvirt: m.Libvirt, Grace: steps.ShutdownGrace, Patience: cmp.Or(options.Patience, DefaultPatience), Warn: say}
+	s.run = &journal.Run{Journal: opened, Catalog: m.Catalog(s.host), Report: s.reportStep}
 	return s, nil
 }
 

@@ -10,26 +10,26 @@ import (
 	"strings"
 	"testing"
 
-	"hydra/test/internal/rig"
+	"hydra/test/internal/testhost"
 )
 
 const rxe = "rxe_" + management
 
-func withSoftRoCE(t testing.TB, r *rig.Rig) {
+func withSoftRoCE(t testing.TB, h *testhost.Host) {
 	t.Helper()
-	t.Cleanup(func() { r.Run(t, "hydra softroce down") })
-	r.Run(t, "hydra softroce up "+management)
+	t.Cleanup(func() { h.Run(t, "hydra softroce down") })
+	h.Run(t, "hydra softroce up "+management)
 }
 
-func withStandInCUDA(t *testing.T, r *rig.Rig) {
+func withStandInCUDA(t *testing.T, h *testhost.Host) {
 	t.Helper()
 	library := filepath.Join(t.TempDir(), "libcuda.so.1")
 	if output, err := exec.CommandContext(t.Context(), "cc", "-shared", "-fPIC", "-o", library, "../gpudirect/testdata/cuda.c").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	content, _ := os.ReadFile(library)
-	r.Write(t, "/tmp/libcuda.b64", base64.StdEncoding.EncodeToString(content))
-	r.Run(t, "mkdir -p /tmp/cuda; base64 -d /tmp/libcuda.b64 >/tmp/cuda/libcuda.so.1")
+	h.Write(t, "/tmp/libcuda.b64", base64.StdEncoding.EncodeToString(content))
+	h.Run(t, "mkdir -p /tmp/cuda; base64 -d /tmp/libcuda.b64 >/tmp/cuda/libcuda.so.1")
 }
 
 // spoil overwrites the start of every buffer of the built-in test, the source's too.
@@ -40,57 +40,57 @@ const spoil = `spoil() {
 	done 2>/dev/null || true
 }
 hydra bench --engine builtin --quick --duration 8s & bench=$!
-while kill -0 $bench 2>/dev/null; do spoil; sleep 1; done; wait $bench`
+await 'spoil; sleep 0.8; ! kill -0 $bench 2>/dev/null'; wait $bench`
 
 func TestBenchOnAHost(t *testing.T) {
-	r := standard(t)
-	r.Refuses(t, "hydra bench", 1, "has no RDMA port", "hydra softroce up")
-	withSoftRoCE(t, r)
+	h := standard(t)
+	h.Refuses(t, "hydra bench", 1, "has no RDMA port", "hydra softroce up")
+	withSoftRoCE(t, h)
 	leavesNothing := func(t *testing.T) {
 		t.Helper()
-		r.Run(t, `timeout 20 sh -c 'while pgrep "^ib_" || pgrep -f "internal-rdm[a]" || rdma resource show qp | grep RC || ls -d /tmp/hydra-rdma-*; do sleep 0.5; done'`)
+		h.Run(t, `await '! { pgrep "^ib_" || pgrep -f "internal-rdm[a]" || rdma resource show qp | grep RC || ls -d /tmp/hydra-rdma-*; }' 20`)
 	}
 
 	t.Run("the probe uses the real libibverbs", func(t *testing.T) {
-		r.Refuses(t, "hydra probe", 0, rxe+" (software)  registers", "only host memory")
-		r.Refuses(t, "hydra probe --gpu "+gpu0, 0, "libcuda cannot be loaded")
-		withStandInCUDA(t, r)
-		r.Refuses(t, "LD_LIBRARY_PATH=/tmp/cuda hydra probe --gpu "+gpu0, 0, "registers  no [1]", "has no DMA-BUF", "never GPUDirect")
-		r.Refuses(t, "ulimit -l 32; cd /; setpriv --reuid nobody --regid nogroup --clear-groups hydra probe", 1, "too little memory may be locked", "limits.d")
+		h.Says(t, "hydra probe", rxe+" (software)  registers", "only host memory")
+		h.Says(t, "hydra probe --gpu "+gpu0, "libcuda cannot be loaded")
+		withStandInCUDA(t, h)
+		h.Says(t, "LD_LIBRARY_PATH=/tmp/cuda hydra probe --gpu "+gpu0, "registers  no [1]", "has no DMA-BUF", "never GPUDirect")
+		h.Refuses(t, "ulimit -l 32; cd /; setpriv --reuid nobody --regid nogroup --clear-groups hydra probe", 1, "too little memory may be locked", "limits.d")
 	})
 	t.Run("the built-in engine climbs the ladder", func(t *testing.T) {
 		var measured verification
-		r.JSON(t, "hydra bench --engine builtin --duration 200ms --queue-pairs 2 --depth 16 -o json | tee /tmp/saved.json", &measured)
+		h.JSON(t, "hydra bench --engine builtin --duration 200ms --queue-pairs 2 --depth 16 -o json | tee /tmp/saved.json", &measured)
 		if got := measured.Results[0]; got.Verdict != "softroce" || got.Engine != "builtin" || got.rungs() != wholeLadder {
 			t.Errorf("got %+v", got)
 		}
-		r.Refuses(t, `sed -i -E 's/"gbps": [0-9.e-]+/"gbps": 400/' /tmp/saved.json; hydra bench --engine builtin --quick --duration 200ms --baseline /tmp/saved.json -o junit`,
+		h.Refuses(t, `sed -i -E 's/"gbps": [0-9.e-]+/"gbps": 400/' /tmp/saved.json; hydra bench --engine builtin --quick --duration 200ms --baseline /tmp/saved.json -o junit`,
 			1, "<failure", "below the baseline")
 	})
 	t.Run("a peer is reached over ssh", func(t *testing.T) {
-		t.Cleanup(func() { r.Run(t, "cd /root/.ssh; sed -i '$d' authorized_keys; rm id_ed25519* known_hosts") })
-		r.Run(t, `cd /root/.ssh; ssh-keygen -q -t ed25519 -N '' -f id_ed25519; cat id_ed25519.pub >>authorized_keys
+		t.Cleanup(func() { h.Run(t, "cd /root/.ssh; sed -i '$d' authorized_keys; rm id_ed25519* known_hosts") })
+		h.Run(t, `cd /root/.ssh; ssh-keygen -q -t ed25519 -N '' -f id_ed25519; cat id_ed25519.pub >>authorized_keys
 			echo "localhost $(cat /etc/ssh/ssh_host_ed25519_key.pub)" >known_hosts`)
-		r.Refuses(t, "hydra bench localhost --quick --duration 2s -o html", 0, "rig to localhost", "perftest", "<polyline", "data:image/svg")
-		r.Refuses(t, "set -m; hydra bench localhost --quick --engine builtin --duration 5m & until ls /tmp/hydra-rdma-*/connected; do sleep 0.5; done; kill -INT $!; wait $!", 1, "interrupted")
+		h.Says(t, "hydra bench localhost --quick --duration 2s -o html", "rig to localhost", "perftest", "<polyline", "data:image/svg")
+		h.Refuses(t, "set -m; hydra bench localhost --quick --engine builtin --duration 5m & await 'ls /tmp/hydra-rdma-*/connected'; kill -INT $!; wait $!", 1, "interrupted")
 		leavesNothing(t)
 	})
-	t.Run("wrong bytes fail", func(t *testing.T) { r.Refuses(t, spoil, 1, "wrong data arrived") })
+	t.Run("wrong bytes fail", func(t *testing.T) { h.Refuses(t, spoil, 1, "wrong data arrived") })
 	t.Run("a peer that dies ends the test", func(t *testing.T) {
-		r.Refuses(t, `hydra bench --quick --engine builtin --duration 5m & until ls /tmp/hydra-rdma-*/connected; do sleep 0.5; done; pkill -f 'Active":fals[e]'; wait $!`, 1, "host-bandwidth: ")
+		h.Refuses(t, `hydra bench --quick --engine builtin --duration 5m & await 'ls /tmp/hydra-rdma-*/connected'; pkill -f 'Active":fals[e]'; wait $!`, 1, "host-bandwidth: ")
 		leavesNothing(t)
 	})
 }
 
 // Each round runs perftest's write and read, and then the built-in engine's.
 func BenchmarkBuiltinAgainstPerftest(b *testing.B) {
-	r := standard(b)
-	withSoftRoCE(b, r)
+	h := standard(b)
+	withSoftRoCE(b, h)
 	figures := map[string][]float64{}
 	for b.Loop() {
 		for _, engine := range []string{"perftest", "builtin"} {
 			var measured verification
-			r.JSON(b, "hydra bench --size 64KiB -o json --engine "+engine, &measured)
+			h.JSON(b, "hydra bench --size 64KiB -o json --engine "+engine, &measured)
 			for _, rung := range measured.Results[0].Rungs {
 				if rung.Gbps != nil {
 					figures[engine+rung.Operation] = append(figures[engine+rung.Operation], *rung.Gbps)

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"hydra/test/internal/rig"
+	"hydra/test/internal/testhost"
 )
 
 // mirror serves an image, and empty packages that stand in for NVIDIA's. Each
@@ -29,18 +29,18 @@ systemd-run --quiet --unit mirror busybox httpd -f -p 8080 -h /root/mirror
 sha256sum debian-13.qcow2`
 
 // asAda runs a script in the stock guest with OpenSSH and the user's own key.
-func asAda(t *testing.T, r *rig.Rig, script string) rig.Result {
+func asAda(t *testing.T, h *testhost.Host, script string) testhost.Result {
 	t.Helper()
-	return r.Command(t, script, "ssh", "-i", "/root/mirror/ada", "-o", "BatchMode=yes", "-o", "ConnectTimeout=120", "-o", "LogLevel=ERROR",
+	return h.Command(t, script, "ssh", "-i", "/root/mirror/ada", "-o", "BatchMode=yes", "-o", "ConnectTimeout=120", "-o", "LogLevel=ERROR",
 		"-o", "StrictHostKeyChecking=accept-new", "-o", "UserKnownHostsFile=/root/mirror/known", "ada@10.99.0.2", "bash")
 }
 
 // The stock guest has systemd, the real cloud-init and apt, and no agent. Its peer
 // is a quick guest from a URL, with a whole PF.
 func TestCloudInitSetsUpAGuest(t *testing.T) {
-	r := standard(t)
-	t.Cleanup(func() { r.Run(t, "systemctl stop mirror; rm -rf /root/mirror /var/lib/libvirt/images/hydra.cache") })
-	checksum := r.Run(t, mirror)[:64]
+	h := standard(t)
+	t.Cleanup(func() { h.Run(t, "systemctl stop mirror; rm -rf /root/mirror /var/lib/libvirt/images/hydra.cache") })
+	checksum := h.Run(t, mirror)[:64]
 	body := `
 management: 10.99.0.0/24
 networks: {rdma: {subnet: 192.168.100.0/24}}
@@ -63,15 +63,15 @@ vms:
     image: {url: "http://127.0.0.1:8080/debian-13.qcow2", checksum: ` + checksum + `}
     nics: {pf: ` + pf1 + `, whole: yes}
 `
-	before := r.Host(t)
-	r.Refuses(t, "hydra up "+writeLab(t, r, "cloud", strings.Replace(body, checksum, strings.Repeat("0f", 32), 1)), 2, "100% of", "it was discarded")
-	r.Unchanged(t, before)
-	planned := up(t, r, writeLab(t, r, "cloud", body))
-	hasPlannedNICs(t, r, "cloud", plan{Placement: planned.Placement[1:]}, "igb")
+	before := h.Describe(t)
+	h.Refuses(t, "hydra up "+writeLab(t, h, "cloud", strings.Replace(body, checksum, strings.Repeat("0f", 32), 1)), 2, "100% of", "it was discarded")
+	h.Unchanged(t, before)
+	planned := up(t, h, writeLab(t, h, "cloud", body))
+	hasPlannedNICs(t, h, "cloud", plan{Placement: planned.Placement[1:]}, "igb")
 
 	isSetUp := func(installed string) {
 		t.Helper()
-		seen := asAda(t, r, `cat /etc/hostname /run/cloud-init/cloud-id /proc/1/comm /sys/block/vda/size /etc/greeting /sys/class/net/rdma0/address
+		seen := asAda(t, h, `cat /etc/hostname /run/cloud-init/cloud-id /proc/1/comm /sys/block/vda/size /etc/greeting /sys/class/net/rdma0/address
 			echo $NCCL_IB_HCA $UCX_NET_DEVICES; ulimit -l; command -v hydra; grep -c busid /var/run/nvidia-topologyd/virtualTopology.xml
 			ip -4 -br address show rdma0; cat /sys/class/infiniband/rxe_rdma0/ports/1/state /var/log/stand-ins`)
 		want := "stock nocloud systemd 6291456 it's $HOME 52:54:00:12:34:57 =rxe_rdma0:1 rxe_rdma0:1 unlimited /usr/local/bin/hydra 3 " +
@@ -85,15 +85,15 @@ vms:
 	if !strings.Contains(fmt.Sprint(planned.Notes), "stock: cloud-init: ") {
 		t.Errorf("the user's failing command is not among %q", planned.Notes)
 	}
-	r.Refuses(t, "echo typed | hydra vm ssh stock 'whoami; cat; exit 5'", 5, "ada\ntyped\n")
+	h.Refuses(t, "echo typed | hydra vm ssh stock 'whoami; cat; exit 5'", 5, "ada\ntyped\n")
 
 	if soaking {
-		r.Run(t, `hydra vm exec cloud-stock sh -c 'rm /run/hydra/state; systemctl reboot' || true`)
-		r.Refuses(t, "hydra up --timeout 10m /root/cloud.yaml", 0, "nothing changed")
+		h.Run(t, `hydra vm exec cloud-stock sh -c 'rm /run/hydra/state; systemctl reboot' || true`)
+		h.Says(t, "hydra up --timeout 10m /root/cloud.yaml", "nothing changed")
 		isSetUp(inOrder + " module nvidia-peermem")
 	}
-	measuresSoftRoCE(t, r, "cloud", "softroce-vf")
-	if result := r.Try(t, "hydra down cloud"); result.ExitCode != 0 || strings.Contains(result.Stderr, "power was cut") {
+	measuresSoftRoCE(t, h, "cloud", "softroce-vf")
+	if result := h.Try(t, "hydra down cloud"); result.ExitCode != 0 || strings.Contains(result.Stderr, "power was cut") {
 		t.Errorf("the guests did not shut down cleanly: %s", result)
 	}
 }

@@ -3,6 +3,7 @@
 package test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -12,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"hydra/test/internal/rig"
+	"hydra/test/internal/testhost"
 )
 
 // The wire is the one NIC of the rig without SR-IOV.
@@ -33,12 +34,12 @@ vms:
 // desk is this machine as an administrator's: it reaches the rigs by name, over loopback.
 type desk struct{ dir string }
 
-func newDesk(t *testing.T, rigs map[string]*rig.Rig) desk {
+func newDesk(t *testing.T, rigs map[string]*testhost.Host) desk {
 	t.Helper()
 	d := desk{t.TempDir()}
 	var config string
-	for name, r := range rigs {
-		config += r.SSHConfig(t, name)
+	for name, h := range rigs {
+		config += h.SSHConfig(t, name)
 	}
 	// A name that no rig has must go nowhere else.
 	config += "Host *\nHostName 127.0.0.1\nPort 1\n"
@@ -63,27 +64,35 @@ func newDesk(t *testing.T, rigs map[string]*rig.Rig) desk {
 func (d desk) expect(t *testing.T, script string, exitCode int, says ...string) string {
 	t.Helper()
 	var stdout, stderr strings.Builder
-	cmd := exec.CommandContext(t.Context(), "bash", "-ec", script)
+	ctx, cancel := context.WithTimeout(t.Context(), testhost.CommandLimit)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "bash", "-ec", script)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = d.dir, append(os.Environ(), "PATH="+d.dir+":"+os.Getenv("PATH")), &stdout, &stderr, 1e9
 	_ = cmd.Run()
-	rig.Result{Stdout: stdout.String(), Stderr: stderr.String(), ExitCode: cmd.ProcessState.ExitCode()}.Expect(t, script, exitCode, says...)
+	testhost.Result{Stdout: stdout.String(), Stderr: stderr.String(), ExitCode: cmd.ProcessState.ExitCode()}.Expect(t, script, exitCode, says...)
 	return stdout.String()
 }
 
 func TestClusterOfTwoRigs(t *testing.T) {
 	sriov := standard(t)
-	plain, err := rig.BootJoined("no-sriov", sriov)
+	plain, err := sriov.StartJoined("no-sriov")
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { plain.Explain(t); plain.Close() })
-	t.Run("a package runs a lab without SR-IOV", func(t *testing.T) { packagedHydraRunsALab(t, plain) })
-	d := newDesk(t, map[string]*rig.Rig{"plain": plain, "sriov": sriov})
+	t.Run("a lab for VFs falls back to virtio without SR-IOV", func(t *testing.T) {
+		if nics := plain.Run(t, "lspci -d 8086:10c9"); nics != "" {
+			t.Fatalf("this rig has SR-IOV NICs: %s", nics)
+		}
+		plain.Says(t, "hydra doctor softroce.yaml", "Role: hypervisor")
+		plain.Says(t, "hydra plan vf-pair.yaml", "the network rdma uses SoftRoCE over virtio", "create the network hydra-vf-pair.rdma.100")
+	})
+	d := newDesk(t, map[string]*testhost.Host{"plain": plain, "sriov": sriov})
 	sriov.Run(t, "useradd -m -p '*' admin; cp -r /root/.ssh ~admin; chown -R admin ~admin")
 	t.Cleanup(func() {
 		sriov.Run(t, "hydra down --purge two; pkill -KILL -u admin || true; userdel -rf admin; rm -rf /etc/sudoers.d/admin /usr/local/libexec/hydra")
 	})
-	before := map[*rig.Rig][]string{plain: plain.Host(t), sriov: sriov.Host(t)}
+	before := map[*testhost.Host][]string{plain: plain.Describe(t), sriov: sriov.Describe(t)}
 
 	t.Run("hosts that are unfit are named before any change", func(t *testing.T) {
 		d.expect(t, `cp config whole; trap 'mv whole config' EXIT; sed -i '1i Host stranger\nHostKeyAlias stranger' config; sed -i 's/^Host plain$/& stranger/' config
@@ -95,14 +104,20 @@ func TestClusterOfTwoRigs(t *testing.T) {
 	t.Run("every host is planned before any is changed", func(t *testing.T) {
 		d.expect(t, "sed 's/host: sriov/&, gpus: 3/' lab.yaml >more.yaml; hydra up more.yaml", 1, "plain: copy hydra", "sriov: the lab needs 3 GPUs")
 		plain.Unchanged(t, before[plain])
-		sriov.Refuses(t, "stat -c '%U %a' /usr/local/libexec/hydra/*; cmp /usr/local/libexec/hydra/* /usr/local/bin/hydra", 0, "root 755")
+		sriov.Says(t, "stat -c '%U %a' /usr/local/libexec/hydra/*; cmp /usr/local/libexec/hydra/* /usr/local/bin/hydra", "root 755")
 	})
 	t.Run("up converges after ssh is dropped", func(t *testing.T) {
-		d.expect(t, `hydra up --no-wait lab.yaml 2>log & until grep -qs 'fast: bind' log; do kill -0 $!; sleep 0.05; done
-			pkill -KILL -P $! -f admin@sriov; wait $! || { cat log; exit 9; }`, 9, "sriov: the connection was lost", "the lab is up on plain")
+		// holdat holds whichever hydra comes, for as long as its own command lasts.
+		withHoldat(t, sriov)
+		const untilDropped = "await '[ -e /tmp/dropped ]' 600"
+		hold := holdAt("before:driver", "touch /tmp/held; "+untilDropped, `bash -c "touch /tmp/armed; `+untilDropped+`"`)
+		sriov.Run(t, "rm -f /tmp/{armed,held,dropped}; "+hold+" >/tmp/holdat.log 2>&1 & await '[ -e /tmp/armed ]'")
+		d.expect(t, testhost.Await+`hydra up --no-wait lab.yaml &
+			await 'sleep 2; ssh sriov test -e /tmp/held' 600
+			pkill -KILL -P $! -f admin@sriov; ssh sriov touch /tmp/dropped; wait $!`, 1, "sriov: the connection was lost", "the lab is up on plain")
 		d.expect(t, "hydra up --timeout 10m lab.yaml", 0, "two is up", "192.168.100.10/24", "02:00:00:00:07:00", "192.168.100.11/24", "02:00:00:00:07:01")
-		plain.Refuses(t, "ip -br address show "+wire+"; rdma link", 0, "192.168.100.1/24", "state ACTIVE physical_state LINK_UP netdev "+wire)
-		sriov.Refuses(t, "ip -br address show $(ls /sys/class/net/"+pf0+"/device/virtfn1/net); ip link show "+pf0, 0, "192.168.100.2/24", "02:00:00:00:07:01")
+		plain.Says(t, "ip -br address show "+wire+"; rdma link", "192.168.100.1/24", "state ACTIVE physical_state LINK_UP netdev "+wire)
+		sriov.Says(t, "ip -br address show $(ls /sys/class/net/"+pf0+"/device/virtfn1/net); ip link show "+pf0, "192.168.100.2/24", "02:00:00:00:07:01")
 	})
 	if t.Failed() {
 		return
@@ -117,10 +132,7 @@ func TestClusterOfTwoRigs(t *testing.T) {
 		}
 	})
 	t.Run("verify measures across the hosts", func(t *testing.T) {
-		received := func() string {
-			return sriov.Guest(t, "two-fast", "cat /sys/class/net/rdma0/statistics/rx_bytes").Stdout
-		}
-		start := received()
+		start := bytesReceived(t, sriov, "two-fast")
 		matrix := d.expect(t, "hydra verify --quick --duration 2s lab.yaml", 0, "cannot reach its own host")
 		t.Log("\n" + matrix)
 		const figure = ` +[0-9.e-]+ Gb/s softroce`
@@ -129,14 +141,14 @@ func TestClusterOfTwoRigs(t *testing.T) {
 				t.Errorf("no row %s", row)
 			}
 		}
-		if end := received(); len(end) < len("1000000") || end == start {
-			t.Errorf("the guest's VF received %s bytes before, and %s after", start, end)
+		if moved := bytesReceived(t, sriov, "two-fast") - start; moved < 1_000_000 {
+			t.Errorf("the guest's VF received only %d bytes", moved)
 		}
 	})
 	t.Run("down restores both hosts", func(t *testing.T) {
 		d.expect(t, "hydra down --purge lab.yaml", 0, "two is down")
-		for r, was := range before {
-			r.Unchanged(t, was)
+		for h, was := range before {
+			h.Unchanged(t, was)
 		}
 	})
 	t.Run("one command runs on another machine", func(t *testing.T) {

@@ -9,19 +9,19 @@ import (
 	"strings"
 	"testing"
 
-	"hydra/test/internal/rig"
+	"hydra/test/internal/testhost"
 )
 
 // The ports above gpu0 and pf0.
 const readACS = "for port in 22:00.0 22:01.0; do setpci -s $port ECAP_ACS+6.w; done | xargs"
 
 // troublesIn returns the findings that fail or warn, as "status code subject".
-func troublesIn(t *testing.T, r *rig.Rig, command string) (found []string) {
+func troublesIn(t *testing.T, h *testhost.Host, command string) (found []string) {
 	t.Helper()
 	var report struct {
 		Findings []struct{ Code, Status, Subject string }
 	}
-	result := r.Try(t, command+" -o json")
+	result := h.Try(t, command+" -o json")
 	if json.Unmarshal([]byte(result.Stdout), &report) != nil {
 		t.Fatalf("%s: %s", command, result)
 	}
@@ -36,71 +36,71 @@ func troublesIn(t *testing.T, r *rig.Rig, command string) (found []string) {
 	return found
 }
 
-func diagnoses(t *testing.T, r *rig.Rig, command string, want ...string) {
+func diagnoses(t *testing.T, h *testhost.Host, command string, want ...string) {
 	t.Helper()
-	if got := troublesIn(t, r, "ulimit -l unlimited; "+command); !slices.Equal(got, want) {
+	if got := troublesIn(t, h, "ulimit -l unlimited; "+command); !slices.Equal(got, want) {
 		t.Errorf("%s: want %q, got %q", command, want, got)
 	}
 }
 
 func TestDoctor(t *testing.T) {
-	r := standard(t)
+	h := standard(t)
 	const (
 		indirect = "warn acs-path 0000:22:00.0, 0000:22:01.0"
 		down     = "warn pf-up " + pf0Address + ", " + pf1Address
 	)
-	before := r.Host(t)
-	diagnoses(t, r, "hydra doctor", indirect, down)
-	diagnoses(t, r, "hydra snapshot - | hydra doctor --from -", indirect, down)
-	r.Refuses(t, "pkill -STOP libvirtd; trap 'pkill -CONT libvirtd' EXIT; hydra doctor", 0, "hypervisor", "libvirt did not answer")
-	diagnoses(t, r, "ulimit -l 64; hydra doctor", indirect, down, "warn memlock host")
-	diagnoses(t, r, "hydra doctor gpudirect.yaml", indirect)
-	r.Refuses(t, "hydra plan gpudirect.yaml", 0, "see acs-path in `hydra doctor`")
-	r.Refuses(t, "cd /; setpriv --reuid nobody --regid nogroup --clear-groups hydra doctor --role hypervisor --strict", 1, "UNKNOWN acs-path", "takes root")
-	r.Refuses(t, "hydra doctor --fix --dry-run", 0, "change the ACS control of 0000:22:00.0 from 0x001d to 0x005d", "bring "+pf0+" up")
-	r.Refuses(t, "echo n | script -qec 'hydra doctor --fix' /dev/null", 1, "Go on?", "nothing was changed")
-	r.Unchanged(t, before)
+	before := h.Describe(t)
+	diagnoses(t, h, "hydra doctor", indirect, down)
+	diagnoses(t, h, "hydra snapshot - | hydra doctor --from -", indirect, down)
+	h.Says(t, "pkill -STOP libvirtd; trap 'pkill -CONT libvirtd' EXIT; hydra doctor", "hypervisor", "libvirt did not answer")
+	diagnoses(t, h, "ulimit -l 64; hydra doctor", indirect, down, "warn memlock host")
+	diagnoses(t, h, "hydra doctor gpudirect.yaml", indirect)
+	h.Says(t, "hydra plan gpudirect.yaml", "see acs-path in `hydra doctor`")
+	h.Refuses(t, "cd /; setpriv --reuid nobody --regid nogroup --clear-groups hydra doctor --role hypervisor --strict", 1, "UNKNOWN acs-path", "takes root")
+	h.Says(t, "hydra doctor --fix --dry-run", "change the ACS control of 0000:22:00.0 from 0x001d to 0x005d", "bring "+pf0+" up")
+	h.Refuses(t, "echo n | script -qec 'hydra doctor --fix' /dev/null", 1, "Go on?", "nothing was changed")
+	h.Unchanged(t, before)
 
 	controls := func(t *testing.T, want string) {
 		t.Helper()
-		if got := r.Run(t, readACS); got != want+" "+want {
+		if got := h.Run(t, readACS); got != want+" "+want {
 			t.Errorf("setpci reads %s, not %s", got, want)
 		}
 	}
 	undo := func(t *testing.T) {
 		t.Helper()
-		r.Run(t, "hydra doctor --undo")
+		h.Run(t, "hydra doctor --undo")
 		controls(t, "001d")
 	}
 	t.Run("a hypervisor gains Direct Translated", func(t *testing.T) {
-		diagnoses(t, r, "hydra doctor --fix")
+		diagnoses(t, h, "hydra doctor --fix")
 		controls(t, "005d")
-		r.Refuses(t, "ip link show "+pf1, 0, ",UP")
+		h.Says(t, "ip link show "+pf1, ",UP")
 		undo(t)
-		r.Unchanged(t, before)
+		h.Unchanged(t, before)
 	})
 	t.Run("the printed fix can be pasted", func(t *testing.T) {
-		r.Run(t, `sudo() { "$@"; }; eval "$(hydra doctor | grep setpci)"`)
+		h.Run(t, `sudo() { "$@"; }; eval "$(hydra doctor | grep setpci)"`)
 		controls(t, "005d")
-		r.Run(t, "for port in 22:00.0 22:01.0; do setpci -s $port ECAP_ACS+6.w=1d; done")
+		h.Run(t, "for port in 22:00.0 22:01.0; do setpci -s $port ECAP_ACS+6.w=1d; done")
 	})
 	t.Run("bare metal loses redirect, unless a VM has a device", func(t *testing.T) {
-		r.Run(t, "hydra doctor --role bare-metal --fix")
+		h.Run(t, "hydra doctor --role bare-metal --fix")
 		controls(t, "0011")
 		undo(t)
-		withStoppedVM(t, r, "theirs")
-		r.Run(t, "hydra vm attach theirs "+gpu1)
-		r.Refuses(t, "hydra doctor --role bare-metal --fix", 1, "ACS redirect stays on")
+		withStoppedVM(t, h, "theirs")
+		h.Run(t, "hydra vm attach theirs "+gpu1)
+		h.Refuses(t, "hydra doctor --role bare-metal --fix", 1, "ACS redirect stays on")
 		controls(t, "001d")
-		r.Run(t, "hydra vm detach theirs "+gpu1)
+		h.Run(t, "hydra vm detach theirs "+gpu1)
 		undo(t)
 	})
 	// Nothing in the rig lacks a module, so this one is asked for as a persisted fix.
 	t.Run("a module is loaded and unloaded", func(t *testing.T) {
 		const record = "/var/lib/hydra/persist/repairs.json"
-		r.Run(t, `mkdir -p /var/lib/hydra/persist; echo '{"version":1,"repairs":[{"kind":"module","target":"nlmon"}]}' >`+record+"; hydra restore devices; rm "+record)
-		r.Refuses(t, "grep -c ^nlmon /proc/modules", 0, "1")
+		h.Run(t, `mkdir -p /var/lib/hydra/persist; echo '{"version":1,"repairs":[{"kind":"module","target":"nlmon"}]}' >`+record+"; hydra restore devices; rm "+record)
+		h.Says(t, "grep -c ^nlmon /proc/modules", "1")
 		undo(t)
-		r.Refuses(t, "grep -c ^nlmon /proc/modules", 1, "0")
+		h.Refuses(t, "grep -c ^nlmon /proc/modules", 1, "0")
 	})
 }

@@ -36,7 +36,7 @@ func domainsFor(t *testing.T, file, source string) (domains []string) {
 
 // The rig's libvirt checks each against its schema, and then defines it.
 func TestDomainsOfOtherMachinesAreAccepted(t *testing.T) {
-	r := standard(t)
+	h := standard(t)
 	rails, small, draft := t.TempDir(), t.TempDir(), filepath.Join(t.TempDir(), "lab.yaml")
 	if err := errors.Join(fakehost.Rails(8, 2, false).Save(rails), fakehost.TwoGPUs().Save(small)); err != nil {
 		t.Fatal(err)
@@ -62,7 +62,7 @@ func TestDomainsOfOtherMachinesAreAccepted(t *testing.T) {
 		fmt.Fprintf(&files, "cat >/tmp/domain%d.xml <<'END'\n%s\nEND\n", i, domain)
 		fmt.Fprintf(&commands, "define --validate /tmp/domain%d.xml; undefine --nvram %s; ", i, name)
 	}
-	result := r.Command(t, files.String()+"virsh '"+commands.String()+"'", "bash", "-e")
+	result := h.Command(t, files.String()+"virsh '"+commands.String()+"'", "bash", "-e")
 	if defined := strings.Count(result.Stdout, "defined from"); defined != len(domains) || defined < 3 {
 		t.Errorf("libvirt took %d of %d domains: %s", defined, len(domains), result)
 	}

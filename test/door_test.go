@@ -11,23 +11,26 @@ import (
 	"time"
 
 	"hydra/internal/poll"
-	"hydra/test/internal/rig"
+	"hydra/test/internal/testhost"
 )
 
-func TestDoorPassesEverythingThrough(t *testing.T) {
-	got := standard(t).Command(t, "in\n", "sh", "-c", `cat; printf '%s|' "$@"; id -u; ls; echo err >&2; exit 7`, "sh", "two words", `'$HOME"`, "")
+func TestDoorPassesEverythingThrough(t *testing.T) { passesEverythingThrough(t, standard(t)) }
+
+func passesEverythingThrough(t *testing.T, h *testhost.Host) {
+	t.Helper()
+	got := h.Command(t, "in\n", "sh", "-c", `cat; printf '%s|' "$@"; id -u; ls; echo err >&2; exit 7`, "sh", "two words", `'$HOME"`, "")
 	if got.ExitCode != 7 || got.Stderr != "err\n" || !strings.HasPrefix(got.Stdout, "in\ntwo words|'$HOME\"||0\n") || !strings.Contains(got.Stdout, "vf-pair.yaml") {
 		t.Error(got)
 	}
 }
 
 func TestDoorLeavesNoQEMUWhenKilled(t *testing.T) {
-	door := exec.Command(rig.Script("run"), "true")
+	door := exec.Command(testhost.Rig.Script("run"), "true")
 	door.Env = append(os.Environ(), "HYDRA_RIG=never-up")
 	if err := door.Start(); err != nil {
 		t.Fatal(err)
 	}
-	state := fmt.Sprintf("/tmp/hydra-rig-%d/once-%d", os.Getuid(), door.Process.Pid)
+	state := testhost.Rig.State(fmt.Sprint("once-", door.Process.Pid))
 	defer os.RemoveAll(state)
 	qemuRuns := func(want bool) error {
 		return poll.Until(t.Context(), 5*time.Minute, func() (bool, error) {

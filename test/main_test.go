@@ -1,6 +1,6 @@
 //go:build rig
 
-// Package test runs hydra in the rig, and checks it with ip, virsh and sysfs.
+// Package test runs hydra in the rig and the sandbox, and checks it with ip, virsh and sysfs.
 // The tests in AREA_test.go are named TestAREA..., which scripts/test relies on.
 package test
 
@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"hydra/test/internal/rig"
+	"hydra/test/internal/testhost"
 )
 
 // The standard rig's devices.
@@ -26,97 +26,121 @@ const (
 var soaking = os.Getenv("HYDRA_SOAK") != ""
 
 // idle holds the standard rigs that no test has at the moment.
-var idle struct {
-	sync.Mutex
-	rigs []*rig.Rig
-}
+var idle = make(chan *testhost.Host, cap(slots))
 
 // standard lends a test a rig, and holds it to leaving the rig as it found it.
-// Most of a rig's work is on one core, so tests run side by side, each in its
-// own. Booting guests is what takes time, so check much per boot.
-func standard(t testing.TB) *rig.Rig {
+// Booting guests is what takes time, so check much per boot.
+func standard(t testing.TB) *testhost.Host {
 	t.Helper()
-	inParallel(t)
-	r, err := borrow()
-	if err != nil {
-		t.Fatal(err)
+	takeTurn(t)
+	var h *testhost.Host
+	select {
+	case h = <-idle:
+	default:
+		h = start(t, testhost.Rig, "standard", "standard")
 	}
-	before := r.Host(t)
 	t.Cleanup(func() {
 		if t.Failed() {
-			r.Explain(t)
-			r.Close() // what is left in it would fail the next test too
+			h.Explain(t)
+			h.Close() // what is left in it would fail the next test too
 			return
 		}
-		idle.Lock()
-		defer idle.Unlock()
-		idle.rigs = append(idle.rigs, r)
+		idle <- h
 	})
-	t.Cleanup(func() { r.Unchanged(t, before) })
-	return r
-}
-
-func borrow() (*rig.Rig, error) {
-	idle.Lock()
-	if last := len(idle.rigs) - 1; last >= 0 {
-		defer idle.Unlock()
-		r := idle.rigs[last]
-		idle.rigs = idle.rigs[:last]
-		return r, nil
-	}
-	idle.Unlock()
-	return rig.Boot("standard")
+	mustBeLeftAsFound(t, h)
+	return h
 }
 
 // variant boots a rig of another kind, for one test.
-func variant(t *testing.T, kind string) *rig.Rig {
+func variant(t *testing.T, name string) *testhost.Host {
 	t.Helper()
-	inParallel(t)
-	r, err := rig.Boot(kind)
+	takeTurn(t)
+	h := start(t, testhost.Rig, name, "standard")
+	t.Cleanup(func() { h.Explain(t); h.Close() })
+	return h
+}
+
+// sandbox starts a sandbox for one test, and holds the test to leaving it as it found it.
+func sandbox(t *testing.T) *testhost.Host {
+	t.Helper()
+	return sandboxOf(t, "debian-13")
+}
+
+func sandboxOf(t *testing.T, release string) *testhost.Host {
+	t.Helper()
+	takeTurn(t)
+	h := start(t, testhost.Sandbox, release, "debian-13")
+	t.Cleanup(h.Close)
+	mustBeLeftAsFound(t, h)
+	return h
+}
+
+func mustBeLeftAsFound(t testing.TB, h *testhost.Host) {
+	t.Helper()
+	before := h.Describe(t)
+	t.Cleanup(func() { h.Unchanged(t, before) })
+}
+
+// start starts a host. HYDRA_RIG or HYDRA_SANDBOX may name one of the usual variant
+// that was left up, which is then used instead. That is quicker while writing tests.
+func start(t testing.TB, kind testhost.Kind, variant, usual string) (h *testhost.Host) {
+	t.Helper()
+	var err error
+	if name := os.Getenv(kind.Variable()); name != "" && variant == usual {
+		h, err = kind.Attach(name, variant)
+	} else {
+		h, err = kind.Start(variant)
+	}
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { r.Explain(t); r.Close() })
-	return r
+	if h.Remarks != "" {
+		t.Log(h.Remarks)
+	}
+	return h
 }
 
-// Two tests run at a time, and those that take many minutes start first, so
-// that none of them is left to run alone at the end.
+// Most of a host's work is on one core, so two tests run at a time. Those that take
+// minutes start first, so that none of them is left to run alone at the end.
 var (
 	slots       = make(chan struct{}, 2)
-	isLong      = regexp.MustCompile(`^Test(Cloud|Cluster|Faults|GPUs|Hotplug|LabsVFPair|Persist)`).MatchString
+	isLong      = regexp.MustCompile(`^Test(Cloud|Cluster|Faults|GPUs|Guests|Hotplug|Labs|Persist)`).MatchString
 	longWaiting sync.WaitGroup
 )
 
-// inParallel does nothing when all tests are to use one rig that was left up.
-func inParallel(t testing.TB) {
+// takeTurn waits for a free slot. Tests that share a host that was left up run one by one.
+func takeTurn(t testing.TB) {
 	test, ok := t.(*testing.T)
-	if !ok || os.Getenv("HYDRA_RIG") != "" {
+	if !ok || os.Getenv("HYDRA_RIG") != "" || os.Getenv("HYDRA_SANDBOX") != "" {
 		return
 	}
 	if isLong(t.Name()) {
 		longWaiting.Add(1)
 		defer longWaiting.Done()
 	}
-	if test.Parallel(); !isLong(t.Name()) {
+	test.Parallel()
+	if !isLong(t.Name()) {
 		longWaiting.Wait()
 	}
 	slots <- struct{}{}
-	start := time.Now()
+	began := time.Now()
 	t.Cleanup(func() {
-		t.Logf("%s had its turn for %.0f s", t.Name(), time.Since(start).Seconds())
+		// scripts/test adds these up by area.
+		t.Logf("%s had its turn for %.0f s", t.Name(), time.Since(began).Seconds())
 		<-slots
 	})
 }
 
 func TestMain(m *testing.M) {
+	flag.Parse()
 	// A test that waits for its turn must not count against go test's own limit.
-	if flag.Parse(); flag.Set("test.parallel", "100") != nil {
+	if flag.Set("test.parallel", "100") != nil {
 		os.Exit(2)
 	}
 	code := m.Run()
-	for _, r := range idle.rigs {
-		r.Close()
+	close(idle)
+	for h := range idle {
+		h.Close()
 	}
 	os.Exit(code)
 }

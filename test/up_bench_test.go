@@ -18,9 +18,13 @@ ip link show ` + pf0 + ` | awk '$1 == "vf" && $2 < 2 { print $4 }' >$dir/macs
 hydra down --purge vf-pair >/dev/null 2>&1`
 
 const upByHand = `cd /var/lib/libvirt/images/by-hand; pf=` + pf0 + `
+has_exited() {
+	status=$(virsh qemu-agent-command $1 '{"execute":"guest-exec-status","arguments":{"pid":'$pid'}}')
+	[[ $status != *'"exited":false'* ]]
+}
 ready() {
 	pid=$(virsh qemu-agent-command $1 '{"execute":"guest-exec","arguments":{"path":"grep","arg":["-q","ready","/run/hydra/state"]}}' | tr -dc 0-9) || return
-	until status=$(virsh qemu-agent-command $1 '{"execute":"guest-exec-status","arguments":{"pid":'$pid'}}'); [[ $status != *'"exited":false'* ]]; do sleep 0.2; done
+	await "has_exited $1"
 	[[ $status == *'"exitcode":0'* ]]
 } 2>/dev/null
 start=$EPOCHREALTIME
@@ -33,7 +37,7 @@ start=$EPOCHREALTIME
 		qemu-img create -f qcow2 -F qcow2 -b ../debian-13.qcow2 vm$vm.qcow2
 		virsh define vm$vm.xml
 	done
-	for vm in 1 2; do { virsh start vf-pair-vm$vm; until ready vf-pair-vm$vm; do sleep 2; done; } & done
+	for vm in 1 2; do { virsh start vf-pair-vm$vm; await "ready vf-pair-vm$vm || ! sleep 1.8" 600; } & done
 	wait
 } >/dev/null
 echo $start $EPOCHREALTIME
@@ -44,13 +48,13 @@ const upByHydra = `start=$EPOCHREALTIME; hydra up --timeout 10m vf-pair.yaml >/d
 hydra down --purge vf-pair >/dev/null 2>&1`
 
 func BenchmarkUpAgainstScript(b *testing.B) {
-	r := standard(b)
-	b.Cleanup(func() { r.Run(b, "rm -r /var/lib/libvirt/images/by-hand") })
-	r.Run(b, keepForScript)
+	h := standard(b)
+	b.Cleanup(func() { h.Run(b, "rm -r /var/lib/libvirt/images/by-hand") })
+	h.Run(b, keepForScript)
 	var seconds [2][]float64
 	for b.Loop() {
 		for way, script := range []string{upByHand, upByHydra} {
-			seconds[way] = append(seconds[way], elapsed(b, r.Run(b, script)))
+			seconds[way] = append(seconds[way], elapsed(b, h.Run(b, script)))
 		}
 	}
 	b.Logf("seconds by script and by hydra: %.1f", seconds)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"hydra/test/internal/rig"
+	"hydra/test/internal/testhost"
 )
 
 type listing struct {
@@ -26,13 +26,13 @@ type listing struct {
 }
 
 // createVFs runs hydra vf create, and deletes the VFs when the test ends.
-func createVFs(t *testing.T, r *rig.Rig, pf, flags string) {
+func createVFs(t *testing.T, h *testhost.Host, pf, flags string) {
 	t.Helper()
-	t.Cleanup(func() { r.Run(t, "hydra vf delete "+pf) })
-	r.Run(t, "hydra vf create "+pf+" "+flags)
+	t.Cleanup(func() { h.Run(t, "hydra vf delete "+pf) })
+	h.Run(t, "hydra vf create "+pf+" "+flags)
 }
 
-func macsOf(vfs []rig.VF) []string {
+func macsOf(vfs []testhost.VF) []string {
 	var macs []string
 	for _, vf := range vfs {
 		macs = append(macs, vf.Address)
@@ -41,66 +41,67 @@ func macsOf(vfs []rig.VF) []string {
 }
 
 // driversSeeTheMACs checks that the identity was set before each driver bound.
-func driversSeeTheMACs(t *testing.T, r *rig.Rig, pf string) {
+func driversSeeTheMACs(t *testing.T, h *testhost.Host, pf string) {
 	t.Helper()
-	want := strings.Join(macsOf(r.VFs(t, pf)), "\n")
-	if got := r.Run(t, "udevadm settle; cat /sys/class/net/"+pf+"/device/virtfn*/net/*/address"); got != want {
+	want := strings.Join(macsOf(h.VFs(t, pf)), "\n")
+	if got := h.Run(t, "udevadm settle; cat /sys/class/net/"+pf+"/device/virtfn*/net/*/address"); got != want {
 		t.Errorf("the PF has\n%s\nand the VFs' drivers have\n%s", want, got)
 	}
 }
 
 func TestVFPolicies(t *testing.T) {
-	r := standard(t)
-	before := r.Host(t)
-	r.Refuses(t, "hydra vf create "+pf0+" --count 3 --dry-run", 0, "create 3 VFs")
-	r.Unchanged(t, before)
+	h := standard(t)
+	before := h.Describe(t)
+	h.Says(t, "hydra vf create "+pf0+" --count 3 --dry-run", "create 3 VFs")
+	h.Unchanged(t, before)
 
-	createVFs(t, r, pf0, "--count 3 --vlan 100 --qos 5 --spoofchk off --trust on --mtu 4000")
-	derived := macsOf(r.VFs(t, pf0))
-	for _, vf := range r.VFs(t, pf0) {
+	createVFs(t, h, pf0, "--count 3 --vlan 100 --qos 5 --spoofchk off --trust on --mtu 4000")
+	derived := macsOf(h.VFs(t, pf0))
+	for _, vf := range h.VFs(t, pf0) {
 		if !strings.HasPrefix(vf.Address, "02:") || vf.VLAN() != 100 || vf.VLANs[0].QoS != 5 || vf.SpoofChk || !vf.Trust {
 			t.Errorf("ip shows %+v", vf)
 		}
 	}
-	if link := r.Run(t, "ip -o link show "+pf0); len(slices.Compact(slices.Clone(derived))) != 3 || !strings.Contains(link, ",UP") || !strings.Contains(link, "mtu 4000") {
+	if link := h.Run(t, "ip -o link show "+pf0); len(slices.Compact(slices.Clone(derived))) != 3 || !strings.Contains(link, ",UP") || !strings.Contains(link, "mtu 4000") {
 		t.Errorf("ip shows %s", link)
 	}
-	driversSeeTheMACs(t, r, pf0)
-	r.Refuses(t, "hydra vf create 24:00.0 --count 3 --vlan 100", 0, "Nothing to change")
+	driversSeeTheMACs(t, h, pf0)
+	h.Says(t, "hydra vf create 24:00.0 --count 3 --vlan 100", "Nothing to change")
 
 	t.Run("set changes one VF, and rebinds it", func(t *testing.T) {
-		r.Run(t, "hydra vf set "+pf0Address+" 1 --mac 0A00.0000.00FF --vlan 7 --max-rate 0.1G --spoofchk on --trust no")
-		if vf := r.VFs(t, pf0)[1]; vf.Address != "0a:00:00:00:00:ff" || vf.VLAN() != 7 || vf.VLANs[0].QoS != 5 || vf.Rate.Max != 100 || !vf.SpoofChk || vf.Trust {
+		h.Run(t, "hydra vf set "+pf0Address+" 1 --mac 0A00.0000.00FF --vlan 7 --max-rate 0.1G --spoofchk on --trust no")
+		if vf := h.VFs(t, pf0)[1]; vf.Address != "0a:00:00:00:00:ff" || vf.VLAN() != 7 || vf.VLANs[0].QoS != 5 || vf.Rate.Max != 100 || !vf.SpoofChk || vf.Trust {
 			t.Errorf("ip shows %+v", vf)
 		}
-		driversSeeTheMACs(t, r, pf0)
-		r.Run(t, "hydra vf set "+pf0+" 0 --vlan 0")
-		if vf := r.VFs(t, pf0)[0]; vf.VLAN() != 0 {
+		driversSeeTheMACs(t, h, pf0)
+		h.Run(t, "hydra vf set "+pf0+" 0 --vlan 0")
+		if vf := h.VFs(t, pf0)[0]; vf.VLAN() != 0 {
 			t.Errorf("ip shows %+v", vf)
 		}
 	})
 
 	// A driver that is still loading has devices, and no unbind file yet.
 	t.Run("a driver that is slow to load is waited for", func(t *testing.T) {
-		r.Run(t, `mount -t tmpfs none /sys/bus/pci/drivers/igbvf
-			hydra vf set `+pf0+` 2 --mac 02:00:00:00:00:42 --verbose 2>/tmp/loading &
-			timeout 60 sh -c 'until grep -qs unbind /tmp/loading; do sleep 0.1; done' || true
-			sleep 1; umount -l /sys/bus/pci/drivers/igbvf; wait $!`)
-		driversSeeTheMACs(t, r, pf0)
+		withHoldat(t, h)
+		// hydra sets the MAC just before it unbinds, so the driver is missing for a second or more.
+		const loadSlowly = `mount -t tmpfs none /sys/bus/pci/drivers/igbvf
+			{ await 'ip link show ` + pf0 + ` | grep 02:00:00:00:00:42' || true; sleep 1; umount -l /sys/bus/pci/drivers/igbvf; } &`
+		h.Run(t, holdAt("before:vf", loadSlowly, "hydra vf set "+pf0+" 2 --mac 02:00:00:00:00:42"))
+		driversSeeTheMACs(t, h, pf0)
 	})
 
 	t.Run("list agrees with ip and sysfs", func(t *testing.T) {
 		var listed listing
-		r.JSON(t, "hydra vf list -o json "+pf0, &listed)
+		h.JSON(t, "hydra vf list -o json "+pf0, &listed)
 		got := listed.PFs[0].VFs[1]
-		seen := r.Run(t, "cd /sys/class/net/"+pf0+"/device; basename -a $(readlink virtfn1 virtfn1/driver virtfn1/iommu_group)")
+		seen := h.Run(t, "cd /sys/class/net/"+pf0+"/device; basename -a $(readlink virtfn1 virtfn1/driver virtfn1/iommu_group)")
 		if got.MAC != "0a:00:00:00:00:ff" || fmt.Sprintf("%s\n%s\n%d", got.Address, got.Driver, *got.IOMMUGroup) != seen {
 			t.Errorf("hydra lists %+v, and sysfs has\n%s", got, seen)
 		}
 	})
 
 	t.Run("what is wrong or unsupported changes nothing", func(t *testing.T) {
-		state := r.VFs(t, pf0)
+		state := h.VFs(t, pf0)
 		for flags, says := range map[string]string{
 			"set PF 2 --vlan 9 --mac 01:00:5e:00:00:01":                            "multicast",
 			"set PF 2 --trust off --vlan 4096":                                     "not a VLAN ID",
@@ -113,43 +114,43 @@ func TestVFPolicies(t *testing.T) {
 			"create PF --vlan 9 --count 8":                                         "can have 7 VFs",
 			"create PF --count 4 --mac-range 02:00:00:00:00:01..02:00:00:00:00:03": "holds 3 addresses",
 		} {
-			r.Refuses(t, "hydra vf "+strings.Replace(flags, "PF", pf0, 1), 2, says)
+			h.Refuses(t, "hydra vf "+strings.Replace(flags, "PF", pf0, 1), 2, says)
 		}
 		// Only the driver knows of these, so they are tried and rolled back.
-		r.Refuses(t, "hydra vf set "+pf0+" 2 --vlan 9 --max-rate 100G", 1, "refused the rate", "were undone")
-		r.Refuses(t, "hydra vf create "+pf0+" --count 2 --vlan 9 --max-rate 100G", 1, "refused the rate", "were undone")
-		if diff := cmp.Diff(state, r.VFs(t, pf0)); diff != "" {
+		h.Refuses(t, "hydra vf set "+pf0+" 2 --vlan 9 --max-rate 100G", 1, "refused the rate", "were undone")
+		h.Refuses(t, "hydra vf create "+pf0+" --count 2 --vlan 9 --max-rate 100G", 1, "refused the rate", "were undone")
+		if diff := cmp.Diff(state, h.VFs(t, pf0)); diff != "" {
 			t.Errorf("(-before +after):\n%s", diff)
 		}
 	})
 
 	t.Run("another count keeps the policies of the VFs that remain", func(t *testing.T) {
 		for _, count := range []int{5, 2} {
-			r.Run(t, fmt.Sprintf("hydra vf create %s --count %d", pf0, count))
-			vfs := r.VFs(t, pf0)
+			h.Run(t, fmt.Sprintf("hydra vf create %s --count %d", pf0, count))
+			vfs := h.VFs(t, pf0)
 			if kept := vfs[1]; len(vfs) != count || vfs[0].Address != derived[0] || kept.Address != "0a:00:00:00:00:ff" || kept.VLAN() != 7 || kept.Rate.Max != 100 {
 				t.Errorf("ip shows %+v", vfs)
 			}
-			driversSeeTheMACs(t, r, pf0)
+			driversSeeTheMACs(t, h, pf0)
 		}
 	})
 
 	t.Run("MACs come from a range, or are the same as last time", func(t *testing.T) {
-		r.Run(t, "hydra vf create "+pf0+" --count 2 --mac-range 02-00-00-00-00-FF-02-00-00-00-01-10")
-		if macs := macsOf(r.VFs(t, pf0)); !slices.Equal(macs, []string{"02:00:00:00:00:ff", "02:00:00:00:01:00"}) {
+		h.Run(t, "hydra vf create "+pf0+" --count 2 --mac-range 02-00-00-00-00-FF-02-00-00-00-01-10")
+		if macs := macsOf(h.VFs(t, pf0)); !slices.Equal(macs, []string{"02:00:00:00:00:ff", "02:00:00:00:01:00"}) {
 			t.Errorf("ip shows %v", macs)
 		}
-		r.Run(t, "hydra vf delete "+pf0)
-		r.Unchanged(t, before)
-		r.Run(t, "hydra vf create "+pf0+" --count 3")
-		if macs := macsOf(r.VFs(t, pf0)); !slices.Equal(macs, derived) {
+		h.Run(t, "hydra vf delete "+pf0)
+		h.Unchanged(t, before)
+		h.Run(t, "hydra vf create "+pf0+" --count 3")
+		if macs := macsOf(h.VFs(t, pf0)); !slices.Equal(macs, derived) {
 			t.Errorf("first %v, then %v", derived, macs)
 		}
 	})
 
 	// The PF is down just while the driver loads, which then makes up its MACs.
 	t.Run("a driver that misses its MAC is started again", func(t *testing.T) {
-		r.Run(t, `hydra vf delete `+pf0+`; udevadm settle; rmmod igbvf
+		h.Run(t, `hydra vf delete `+pf0+`; udevadm settle; rmmod igbvf
 			udevadm control --stop-exec-queue; trap 'udevadm control --start-exec-queue' EXIT
 			bin=$(mktemp -d); install /dev/stdin $bin/modprobe <<-END
 				#!/bin/sh
@@ -157,68 +158,67 @@ func TestVFPolicies(t *testing.T) {
 				cat /sys/class/net/`+pf0+`/device/virtfn*/net/*/address >/tmp/made-up
 			END
 			PATH=$bin:$PATH hydra vf create `+pf0+` --count 3 --trust on`)
-		madeUp, macs := strings.Fields(r.Run(t, "cat /tmp/made-up")), macsOf(r.VFs(t, pf0))
+		madeUp, macs := strings.Fields(h.Run(t, "cat /tmp/made-up")), macsOf(h.VFs(t, pf0))
 		if len(madeUp) != 3 || madeUp[0] == derived[0] || !slices.Equal(macs, derived) {
 			t.Errorf("the driver first took %v, and ip shows %v instead of %v", madeUp, macs, derived)
 		}
-		driversSeeTheMACs(t, r, pf0)
+		driversSeeTheMACs(t, h, pf0)
 	})
 }
 
 // standIn turns the second igb card into what the test-only driver imitates.
-func standIn(t *testing.T, r *rig.Rig, parameters string) {
+func standIn(t *testing.T, h *testhost.Host, parameters string) {
 	t.Helper()
 	const rebind = `cd /sys/bus/pci/devices/` + pf1Address + `; echo ` + pf1Address + ` >driver/unbind
 		echo %s >driver_override; echo %d >sriov_drivers_autoprobe; echo ` + pf1Address + ` >/sys/bus/pci/drivers_probe; udevadm settle`
-	t.Cleanup(func() { r.Run(t, fmt.Sprintf(rebind, "", 1)+"; rmmod ibstandin") })
+	t.Cleanup(func() { h.Run(t, fmt.Sprintf(rebind, "", 1)+"; rmmod ibstandin") })
 	// igbvf would wait in vain for an igb PF, so host drivers are kept off the VFs.
-	r.Run(t, "insmod /mnt/share/ibstandin.ko "+parameters+"; "+fmt.Sprintf(rebind, "ibstandin", 0))
+	h.Run(t, "insmod /mnt/share/ibstandin.ko "+parameters+"; "+fmt.Sprintf(rebind, "ibstandin", 0))
 }
 
 func TestVFGUIDs(t *testing.T) {
-	r := standard(t)
+	h := standard(t)
 	t.Run("over netlink", func(t *testing.T) {
-		standIn(t, r, "")
-		createVFs(t, r, pf1Address, "--count 3 --link-state up")
-		r.Run(t, "hydra vf set standin0 1 --node-guid 0x0102030405060708 --port-guid 1112:1314:1516:1718")
-		vfs := r.VFs(t, "standin0")
+		standIn(t, h, "")
+		createVFs(t, h, pf1Address, "--count 3 --link-state up")
+		h.Run(t, "hydra vf set standin0 1 --node-guid 0x0102030405060708 --port-guid 1112:1314:1516:1718")
+		vfs := h.VFs(t, "standin0")
 		if vfs[1].NodeGUID != "01:02:03:04:05:06:07:08" || vfs[1].PortGUID != "11:12:13:14:15:16:17:18" || vfs[1].LinkState != "enable" ||
 			!strings.HasPrefix(vfs[0].PortGUID, "02:") || vfs[0].NodeGUID != vfs[0].PortGUID || vfs[0].PortGUID == vfs[2].PortGUID {
 			t.Errorf("ip shows %+v", vfs)
 		}
-		r.Run(t, "ip link set standin0 vf 2 port_guid 21:22:23:24:25:26:27:28")
+		h.Run(t, "ip link set standin0 vf 2 port_guid 21:22:23:24:25:26:27:28")
 		var listed listing
-		r.JSON(t, "hydra vf list standin0 -o json", &listed)
+		h.JSON(t, "hydra vf list standin0 -o json", &listed)
 		if got := listed.PFs[0].VFs[2]; got.PortGUID != "21:22:23:24:25:26:27:28" || got.MAC != "" {
 			t.Errorf("hydra reads what ip set as %+v", got)
 		}
-		r.Refuses(t, "hydra vf set standin0 0 --guid 0x2122232425262728", 2, "VF 2 of standin0 already has")
-		r.Refuses(t, "hydra vf set standin0 0 --vlan 5", 2, "is InfiniBand")
-		r.Refuses(t, "hydra plan "+writeLab(t, r, "ib", "networks: {ib: {subnet: 192.168.100.0/24, guid_range: 0x0200000000000100}}\nvms: {vm1: {}}"),
-			0, "GUID 02:00:00:00:00:00:01:00", "hardware RDMA")
+		h.Refuses(t, "hydra vf set standin0 0 --guid 0x2122232425262728", 2, "VF 2 of standin0 already has")
+		h.Refuses(t, "hydra vf set standin0 0 --vlan 5", 2, "is InfiniBand")
+		h.Says(t, "hydra plan "+writeLab(t, h, "ib", "networks: {ib: {subnet: 192.168.100.0/24, guid_range: 0x0200000000000100}}\nvms: {vm1: {}}"), "GUID 02:00:00:00:00:00:01:00", "hardware RDMA")
 
-		r.Run(t, "hydra vf create standin0 --count 2 --guid-range 02:00:00:00:00:00:00:ff")
-		if vfs := r.VFs(t, "standin0"); vfs[1].NodeGUID != "02:00:00:00:00:00:01:00" || vfs[1].LinkState != "enable" {
+		h.Run(t, "hydra vf create standin0 --count 2 --guid-range 02:00:00:00:00:00:00:ff")
+		if vfs := h.VFs(t, "standin0"); vfs[1].NodeGUID != "02:00:00:00:00:00:01:00" || vfs[1].LinkState != "enable" {
 			t.Errorf("ip shows %+v", vfs)
 		}
 	})
 	t.Run("through OFED's files", func(t *testing.T) {
-		standIn(t, r, "ofed=1")
-		createVFs(t, r, pf1Address, "--count 2 --guid-range 0x0200000000000001 --link-state disable")
-		if got := r.Run(t, "cat /sys/class/net/standin0/device/sriov/1/{node,port,policy}"); got != "02:00:00:00:00:00:00:02\n02:00:00:00:00:00:00:02\nDown" {
+		standIn(t, h, "ofed=1")
+		createVFs(t, h, pf1Address, "--count 2 --guid-range 0x0200000000000001 --link-state disable")
+		if got := h.Run(t, "cat /sys/class/net/standin0/device/sriov/1/{node,port,policy}"); got != "02:00:00:00:00:00:00:02\n02:00:00:00:00:00:00:02\nDown" {
 			t.Errorf("the files hold\n%s", got)
 		}
 	})
 }
 
 func TestVFListsHundreds(t *testing.T) {
-	r := standard(t)
+	h := standard(t)
 	// At 500 the kernel's own length field wraps, even without statistics.
 	for _, count := range []int{222, 500} {
 		t.Run(fmt.Sprint(count), func(t *testing.T) {
-			standIn(t, r, fmt.Sprint("many=", count))
+			standIn(t, h, fmt.Sprint("many=", count))
 			var listed listing
-			r.JSON(t, "hydra vf list -o json "+pf1Address, &listed)
+			h.JSON(t, "hydra vf list -o json "+pf1Address, &listed)
 			if vfs := listed.PFs[0].VFs; len(vfs) != count || vfs[count-1].MAC != fmt.Sprintf("02:00:00:00:%02x:%02x", (count-1)>>8, (count-1)&0xff) {
 				t.Errorf("listed %d VFs", len(vfs))
 			}
@@ -241,18 +241,18 @@ esac
 `
 
 func TestVFFirmware(t *testing.T) {
-	r := standard(t)
-	r.Refuses(t, "hydra vf firmware "+pf0, 1, "mstflint")
-	r.Run(t, "rm -rf /tmp/firmware; mkdir /tmp/firmware; cd /tmp/firmware; echo 4 >NUM_OF_VFS; echo 0 >SRIOV_EN")
-	r.Write(t, "/tmp/firmware/mstconfig", mstconfigStandIn)
+	h := standard(t)
+	h.Refuses(t, "hydra vf firmware "+pf0, 1, "mstflint")
+	h.Run(t, "rm -rf /tmp/firmware; mkdir /tmp/firmware; cd /tmp/firmware; echo 4 >NUM_OF_VFS; echo 0 >SRIOV_EN")
+	h.Write(t, "/tmp/firmware/mstconfig", mstconfigStandIn)
 	const firmware = "chmod +x /tmp/firmware/mstconfig; PATH=/tmp/firmware:$PATH hydra vf firmware "
-	r.Refuses(t, firmware+pf0, 0, "SRIOV_EN      off      off")
-	r.Refuses(t, firmware+pf0+" --set NUM_OF_VFS=8 --dry-run", 0, "from 4 to 8")
-	r.Refuses(t, firmware+pf0+" --set NUM_OF_VFS=8 --set ATS_ENABLED=on", 2, "has no ATS_ENABLED")
-	r.Refuses(t, firmware+management+" --set LINK_TYPE_P1=ib", 1, "could cut this host off")
-	r.Refuses(t, firmware+pf0+" --set sriov_en=True --set NUM_OF_VFS=8", 0, "a reboot is due")
-	r.Refuses(t, firmware+pf0, 0, "NUM_OF_VFS    4        8", "A reboot is due")
-	if writes := r.Run(t, "grep -v query /tmp/firmware/calls"); writes != "-d "+pf0Address+" -y set NUM_OF_VFS=8\n-d "+pf0Address+" -y set SRIOV_EN=1" {
+	h.Says(t, firmware+pf0, "SRIOV_EN      off      off")
+	h.Says(t, firmware+pf0+" --set NUM_OF_VFS=8 --dry-run", "from 4 to 8")
+	h.Refuses(t, firmware+pf0+" --set NUM_OF_VFS=8 --set ATS_ENABLED=on", 2, "has no ATS_ENABLED")
+	h.Refuses(t, firmware+management+" --set LINK_TYPE_P1=ib", 1, "could cut this host off")
+	h.Says(t, firmware+pf0+" --set sriov_en=True --set NUM_OF_VFS=8", "a reboot is due")
+	h.Says(t, firmware+pf0, "NUM_OF_VFS    4        8", "A reboot is due")
+	if writes := h.Run(t, "grep -v query /tmp/firmware/calls"); writes != "-d "+pf0Address+" -y set NUM_OF_VFS=8\n-d "+pf0Address+" -y set SRIOV_EN=1" {
 		t.Errorf("the tool was told:\n%s", writes)
 	}
 }
@@ -279,10 +279,10 @@ for way in script tool bare; do
 done`
 
 func BenchmarkVFCreateAgainstScript(b *testing.B) {
-	r := standard(b)
+	h := standard(b)
 	var seconds [3][]float64
 	for b.Loop() {
-		for way, line := range strings.Split(r.Run(b, createByHand), "\n") {
+		for way, line := range strings.Split(h.Run(b, createByHand), "\n") {
 			seconds[way] = append(seconds[way], elapsed(b, line))
 		}
 	}

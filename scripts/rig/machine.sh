@@ -38,7 +38,7 @@ describe_machine() {
 		"${iommu[@]}" -nodefaults -display none -serial "file:$state/console.log" -pidfile "$state/pid"
 		-monitor "pipe:$state/monitor"
 		-kernel "$base/vmlinuz" -initrd "$base/initrd"
-		-append "root_disk=/dev/vda rw console=ttyS0 intel_iommu=on iommu=pt $quick $few_ticks"
+		-append "root_disk=/dev/vda rw console=ttyS0 systemd.show_status=1 intel_iommu=on iommu=pt $quick $few_ticks"
 		-drive "$disk,id=root,file=$base/host.ext4" -device 'virtio-blk-pci,drive=root,bus=pcie.0'
 		-drive "$disk,id=images,file=$state/images.ext4" -device 'virtio-blk-pci,drive=images,bus=pcie.0'
 		-fsdev "local,id=share,path=$state/share,security_model=none,readonly=on"
@@ -96,9 +96,7 @@ free_port() {
 # start_rig WRAPPER... boots the rig under a command that bounds its life.
 start_rig() {
 	local port lock started=$SECONDS
-	make_state_root
-	rm -rf "$state"
-	mkdir -p "$state/share"
+	make_state
 	mkfifo "$state"/monitor.{in,out}
 	: >"$state/console.log"
 	[[ ! -e $standin_module ]] || cp "$standin_module" "$state/share/ibstandin.ko"
@@ -108,6 +106,7 @@ start_rig() {
 	write_ssh_config "$port"
 	say "booting the $variant rig"
 	from_tree qemu-system-x86_64
+	# QEMU inherits the lock.
 	exec {lock}>"$state/lock"
 	flock "$lock"
 	TMPDIR=$cache_root QEMU_MODULE_DIR=$base/tools/usr/lib/x86_64-linux-gnu/qemu \
@@ -117,21 +116,30 @@ start_rig() {
 	say "up in $((SECONDS - started)) s"
 }
 
-# Without an IOMMU there is no x2APIC, so now and then a CPU loses its timer. The
-# boot then hangs: with a complaint, before its first word, or silently later on.
-count_stalls() { grep -acE 'detected stall' "$state/console.log" || true; }
+# Counts the lines with which the kernel and systemd report progress.
+count_progress() { grep -acE 'Welcome|  OK  |initramfs: ' "$state/console.log" || true; }
 
-# await_ssh COMMAND waits until that succeeds in the rig.
+# Records what each CPU of a hung machine is doing, and resets it.
+reset_hung_boot() {
+	printf '%s\n' 'info registers -a' 'info lapic '{0,1,2} system_reset 1<>"$state/monitor.in"
+	{ tail -n 20 "$state/console.log"; timeout 1 cat "$state/monitor.out" || true; } >"$cache_root/hung-boot.log"
+	say "the boot has hung, so the machine is reset; see $cache_root/hung-boot.log"
+}
+
+# await_ssh COMMAND waits until that succeeds in the rig. Now and then the emulator hangs
+# a boot. A sound one reports progress every few seconds, so silence gives that away.
 await_ssh() {
-	local deadline=$((SECONDS + 600)) overdue=$((SECONDS + 300)) first_word=$((SECONDS + 75)) stalls
-	stalls=$(count_stalls)
-	until rig_ssh rig "$1" </dev/null >/dev/null 2>&1; do
-		if (($(count_stalls) > stalls + 1 || SECONDS > overdue)) || [[ ! -s $state/console.log && $SECONDS -gt $first_word ]]; then
-			say "the kernel has stalled; resetting the machine"
-			echo system_reset 1<>"$state/monitor.in"
-			stalls=$(count_stalls) first_word=$((SECONDS + 150)) overdue=$((SECONDS + 300))
+	local deadline=$((SECONDS + 600)) patience=20 last_heard=$SECONDS lines heard=0
+	until in_host "$1" -o ConnectTimeout=5 </dev/null >/dev/null 2>&1; do
+		lines=$(count_progress)
+		if ((lines > heard)); then
+			heard=$lines last_heard=$SECONDS
+		elif ((SECONDS - last_heard > patience)); then
+			reset_hung_boot
+			# This machine may only be slow, so the next boot gets longer.
+			patience=$((patience * 2)) last_heard=$SECONDS
 		fi
-		if ! rig_is_running || ((SECONDS > deadline)); then
+		if ! is_running || ((SECONDS > deadline)); then
 			tail -n 20 "$state/qemu.log" "$state/console.log" >&2 || true
 			die "the rig did not boot"
 		fi
@@ -140,25 +148,9 @@ await_ssh() {
 }
 
 stop_rig() {
-	if rig_is_running; then
+	if is_running; then
 		kill -KILL "$(cat "$state/pid")" 2>/dev/null || true
 		flock -w 30 "$state/lock" true || die "QEMU did not end; its state is in $state"
 	fi
 	rm -rf "$state"
-}
-
-# Puts this checkout's hydra and examples into the rig, when they have changed.
-install_checkout() {
-	local stamp lock
-	exec {lock}>"$state/install.lock"
-	flock "$lock"
-	(cd "$checkout" && CGO_ENABLED=0 go build -ldflags=-s -o "$state/share/hydra" ./cmd/hydra)
-	stamp=$(cat "$state/share/hydra" "$checkout"/labs/examples/* | cksum)
-	if [[ $stamp != "$(cat "$state/installed" 2>/dev/null)" ]]; then
-		rm -rf "$state/share/examples"
-		cp -r "$checkout/labs/examples" "$state/share"
-		rig_ssh -n rig 'install /mnt/share/hydra /usr/local/bin && cp -r /mnt/share/examples /root' {lock}>&-
-		echo "$stamp" >"$state/installed"
-	fi
-	exec {lock}>&-
 }

@@ -83,7 +83,7 @@ configure_host() {
 build_base() {
 	local out=$work/base tree=$work/base/tools module
 	mkdir "$out"
-	bootstrap "$tree" "${host_packages[*]}" --customize-hook="$download_kernel"
+	bootstrap trixie "$tree" "${host_packages[*]}" --customize-hook="$download_kernel"
 	mv "$tree/kernel" "$out/kernel"
 	dpkg-deb --fsys-tarfile "$out"/kernel/linux-image-*.deb | tar -x -C "$tree" --keep-directory-symlink
 	depmod -b "$tree" "$(ls "$tree/lib/modules")"

@@ -10,7 +10,7 @@ cloud_packages=(
 
 build_cloud() {
 	local tree=$work/cloud
-	bootstrap "$tree" "${cloud_packages[*]}"
+	bootstrap trixie "$tree" "${cloud_packages[*]}"
 	rm -f "$tree"/etc/ssh/ssh_host_* "$tree"/etc/apt/sources.list "$tree"/etc/apt/sources.list.d/*
 	echo uninitialized >"$tree/etc/machine-id"
 	echo '/dev/vda1 / ext4 defaults 0 0' >"$tree/etc/fstab"

@@ -1,18 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# What the recipes share. They run as root, with $work as an empty folder.
-
-# bootstrap TREE PACKAGES [MMDEBSTRAP-OPTION...]
-bootstrap() {
-	local tree=$1 packages=$2 keyring=${HYDRA_RIG_KEYRING:-/usr/share/keyrings/debian-archive-keyring.gpg}
-	shift 2
-	mmdebstrap --variant=apt --include="$packages" --keyring="$keyring" \
-		--dpkgopt=force-unsafe-io \
-		--dpkgopt='path-exclude=/usr/share/doc/*' \
-		--dpkgopt='path-exclude=/usr/share/locale/*' \
-		--aptopt='Acquire::Retries "3"' \
-		"$@" trixie "$tree" ${HYDRA_RIG_MIRROR:+"$HYDRA_RIG_MIRROR"}
-	rm -f "$tree/etc/resolv.conf" "$tree/etc/hostname"
-}
+# What the rig's recipes share. They run as root, with $work as an empty folder.
 
 # Prints the files of the named modules and their dependencies, in load order.
 module_files() {

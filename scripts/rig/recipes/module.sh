@@ -4,7 +4,7 @@
 
 build_module() {
 	local tree=$work/module package
-	bootstrap "$tree" "gcc make libelf1t64 libssl3t64"
+	bootstrap trixie "$tree" "gcc make libelf1t64 libssl3t64"
 	for package in "$base"/kernel/linux-{headers,kbuild}-*.deb; do
 		dpkg-deb --fsys-tarfile "$package" | tar -x -C "$tree" --keep-directory-symlink
 	done

@@ -15,7 +15,7 @@ copy_with_libraries() {
 }
 
 build_quick() {
-	local tree=$work/quick applet provider
+	local guestinit=$1 tree=$work/quick applet provider
 	mkdir -p "$tree"/{dev,proc,sys,run,tmp,root,etc/libibverbs.d,var/lib,usr/{bin,sbin,lib/x86_64-linux-gnu}}
 	ln -s usr/bin usr/sbin usr/lib "$tree"
 	ln -s usr/lib/x86_64-linux-gnu "$tree/lib64"

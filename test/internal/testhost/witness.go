@@ -1,4 +1,4 @@
-package rig
+package testhost
 
 import (
 	"encoding/json"
@@ -9,13 +9,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// These read the rig with ip, virsh and sysfs, never with hydra.
+// These read a host with ip, virsh and sysfs, never with hydra.
 
 const describeHost = `
-udevadm settle
+[ ! -d /run/udev ] || udevadm settle
 cd /sys/bus/pci/devices
 grep -H . */sriov_numvfs */sriov_drivers_autoprobe */driver_override 2>/dev/null || true
-find */driver -maxdepth 0 -printf '%p %l\n' | sed 's,\.\./,,g'
+[ ! -d /run/udev ] || find */driver -maxdepth 0 -printf '%p %l\n' | sed 's,\.\./,,g'
 ip -o link | sed -E 's/^[0-9]+: //; s/ (qdisc [a-z_]+|state [A-Z]+)//g; s/NO-CARRIER,|,LOWER_UP//g' | sort
 grep -vx 0 /proc/sys/net/ipv4/conf/*/arp_ignore || true
 ip -4 -br address | tr -s ' ' | cut -d' ' -f1,3 | sort
@@ -26,16 +26,16 @@ grep -s '"target"' /var/lib/hydra/journal.json || true
 pgrep -c qemu-system || true
 `
 
-// Host describes everything that hydra may change, as lines to compare.
-func (r *Rig) Host(t testing.TB) []string {
+// Describe lists everything that hydra may change, as lines to compare.
+func (h *Host) Describe(t testing.TB) []string {
 	t.Helper()
-	return strings.Split(r.Run(t, describeHost), "\n")
+	return strings.Split(h.Run(t, describeHost), "\n")
 }
 
 // Unchanged fails the test if the host differs from an earlier description.
-func (r *Rig) Unchanged(t testing.TB, before []string) {
+func (h *Host) Unchanged(t testing.TB, before []string) {
 	t.Helper()
-	if diff := cmp.Diff(before, r.Host(t)); diff != "" {
+	if diff := cmp.Diff(before, h.Describe(t)); diff != "" {
 		t.Errorf("the host is not as it was (-before +now):\n%s", diff)
 	}
 }
@@ -63,17 +63,17 @@ func (v VF) VLAN() int {
 }
 
 // VFs asks iproute2 for a PF's VFs.
-func (r *Rig) VFs(t testing.TB, netdev string) []VF {
+func (h *Host) VFs(t testing.TB, netdev string) []VF {
 	t.Helper()
 	var links []struct {
 		VFs []VF `json:"vfinfo_list"`
 	}
-	r.JSON(t, "ip -json link show "+netdev, &links)
+	h.JSON(t, "ip -json link show "+netdev, &links)
 	return links[0].VFs
 }
 
 // Guest runs a shell script in a domain, through virsh and the guest agent.
-func (r *Rig) Guest(t testing.TB, domain, script string) Result {
+func (h *Host) Guest(t testing.TB, domain, script string) Result {
 	t.Helper()
 	request, _ := json.Marshal(map[string]any{
 		"execute":   "guest-exec",
@@ -83,10 +83,11 @@ func (r *Rig) Guest(t testing.TB, domain, script string) Result {
 domain=$1
 pid=$(ask "$2" | tr -dc 0-9)
 until [[ $status == *'"exited":true'* ]]; do
+	((SECONDS < 180)) || { echo "it has not ended after three minutes" >&2; exit 1; }
 	status=$(ask '{"execute":"guest-exec-status","arguments":{"pid":'"$pid"'}}')
 done
 echo "$status"`
-	result := r.Command(t, "", "bash", "-e", "-o", "pipefail", "-c", runAndWait, "bash", domain, string(request))
+	result := h.Command(t, "", "bash", "-e", "-o", "pipefail", "-c", runAndWait, "bash", domain, string(request))
 	var reply struct {
 		Return struct {
 			ExitCode int
@@ -101,9 +102,9 @@ echo "$status"`
 }
 
 // Pings says whether a guest reaches an address.
-func (r *Rig) Pings(t testing.TB, domain, address string) bool {
+func (h *Host) Pings(t testing.TB, domain, address string) bool {
 	t.Helper()
-	result := r.Guest(t, domain, fmt.Sprintf("ping -c 1 -w 8 %s", address))
+	result := h.Guest(t, domain, fmt.Sprintf("ping -c 1 -w 8 %s", address))
 	if !strings.Contains(result.Stdout, "packets transmitted") {
 		t.Fatalf("ping did not run in %s: %s", domain, result)
 	}

@@ -7,6 +7,7 @@ linters:
     - copyloopvar
     - errorlint
     - gocritic
+    - lll
     - misspell
     - nilerr
     - nolintlint
@@ -14,6 +15,10 @@ linters:
     - unconvert
     - unparam
     - usestdlibvars
+  settings:
+    lll:
+      line-length: 140
+      tab-width: 4
   exclusions:
     presets: [std-error-handling]
 formatters:

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"slices"
 
-	"hydra/internal/plain"
+	"hydra/internal/base/text"
 )
 
 // ReadReport reads a report's JSON, in UTF-8 or, as PowerShell saves it, UTF-16.
-func ReadReport(text []byte) (*Report, error) {
+func ReadReport(data []byte) (*Report, error) {
 	var report Report
-	err := json.Unmarshal([]byte(plain.Decode(text)), &report)
+	err := json.Unmarshal([]byte(text.Decode(data)), &report)
 	switch {
 	case report.Schema > reportVersion:
 		return nil, fmt.Errorf("it is of version %d, and this hydra reads up to %d", report.Schema, reportVersion)
@@ -35,7 +35,7 @@ func (r *Report) lost(baseline *Report) (unmet []string) {
 	for _, old := range baseline.Results {
 		sameMachines := slices.ContainsFunc(r.Results, func(now Result) bool { return now.From == old.From && now.To == old.To })
 		if old.Gbps != nil && sameMachines && !slices.ContainsFunc(r.Results, old.names) {
-			unmet = append(unmet, fmt.Sprintf("%s to %s on %s, rail %d, is in the baseline and was not measured", old.From, old.To, plain.Line(old.Network), old.Rail))
+			unmet = append(unmet, fmt.Sprintf("%s to %s on %s, rail %d, is in the baseline and was not measured", old.From, old.To, text.Line(old.Network), old.Rail))
 		}
 	}
 	return unmet

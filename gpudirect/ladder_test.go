@@ -138,7 +138,7 @@ func TestTheLadderStopsAtTheFirstRungThatFails(t *testing.T) {
 	}
 }
 
-func TestOnlySoftwareGetsASecondTryWithMorePatience(t *testing.T) {
+func TestOnlySoftwareGetsASecondTryWithALongerTimeout(t *testing.T) {
 	for software, want := range map[bool]Verdict{true: SoftRoCE, false: Failed} {
 		m := healthy()
 		m.software = software

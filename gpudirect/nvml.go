@@ -29,8 +29,8 @@ type NVMLGPU struct {
 	BAR1FreeBytes  *uint64 `json:"bar1_free_bytes,omitempty"`
 }
 
-// nvmlPatience allows for a driver that has to wake eight GPUs.
-const nvmlPatience = 20 * time.Second
+// nvmlTimeout allows for a driver that has to wake eight GPUs.
+const nvmlTimeout = 20 * time.Second
 
 // ReadNVML asks this machine's NVIDIA driver about the GPUs at the given PCI
 // addresses. It does not fail: a missing or broken library, a driver that does
@@ -41,7 +41,7 @@ func ReadNVML(ctx context.Context, addresses []string) NVMLFacts {
 }
 
 func readNVML(ctx context.Context, library string, addresses []string) NVMLFacts {
-	ctx, cancel := context.WithTimeout(ctx, nvmlPatience)
+	ctx, cancel := context.WithTimeout(ctx, nvmlTimeout)
 	defer cancel()
 	answer := make(chan NVMLFacts, 1)
 	// A call into C cannot be cancelled, only left behind.

@@ -45,7 +45,7 @@ const (
 )
 
 // askStandIn asks in a process of its own, as a process binds to one library for good.
-func askStandIn(t *testing.T, patience time.Duration, macros ...string) NVMLFacts {
+func askStandIn(t *testing.T, timeout time.Duration, macros ...string) NVMLFacts {
 	t.Helper()
 	library := filepath.Join(t.TempDir(), "libnvidia-ml.so.1")
 	compile := exec.Command("gcc", append([]string{"-shared", "-fPIC", "-x", "c", "-o", library, "-"}, macros...)...)
@@ -54,7 +54,7 @@ func askStandIn(t *testing.T, patience time.Duration, macros ...string) NVMLFact
 		t.Fatalf("gcc: %v\n%s", err, output)
 	}
 	child := exec.Command(os.Args[0], "-test.run=^TestNVMLFacts$")
-	child.Env = append(os.Environ(), standInVariable+"="+library, patienceVariable+"="+patience.String())
+	child.Env = append(os.Environ(), standInVariable+"="+library, patienceVariable+"="+timeout.String())
 	output, err := child.Output()
 	var facts NVMLFacts
 	if err != nil || json.NewDecoder(strings.NewReader(string(output))).Decode(&facts) != nil {
@@ -65,8 +65,8 @@ func askStandIn(t *testing.T, patience time.Duration, macros ...string) NVMLFact
 
 func TestNVMLFacts(t *testing.T) {
 	if library := os.Getenv(standInVariable); library != "" {
-		patience, _ := time.ParseDuration(os.Getenv(patienceVariable))
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		timeout, _ := time.ParseDuration(os.Getenv(patienceVariable))
+		ctx, cancel := context.WithTimeout(t.Context(), timeout)
 		defer cancel()
 		if err := json.NewEncoder(os.Stdout).Encode(readNVML(ctx, library, []string{knownGPU, vfioGPU})); err != nil {
 			t.Fatal(err)

@@ -20,7 +20,7 @@ import (
 	"hydra/topology"
 )
 
-// HelperCommand is the argument with which hydra runs Help.
+// HelperCommand is the argument with which hydra runs RunHelper.
 const HelperCommand = "internal-rdma"
 
 const (
@@ -48,9 +48,9 @@ type Registration struct {
 
 // Probe registers host memory with each device as a control, and then each GPU's
 // memory by each route. It runs hydra, at that path, in child processes, since
-// drivers crash and hang; each try has the patience given.
-func Probe(ctx context.Context, hydra string, gpus []string, devices []*topology.RDMADevice, patience time.Duration) []Registration {
-	p := prober{hydra, patience}
+// drivers crash and hang; each try has the timeout given.
+func Probe(ctx context.Context, hydra string, gpus []string, devices []*topology.RDMADevice, timeout time.Duration) []Registration {
+	p := prober{hydra, timeout}
 	controls := p.try(ctx, "", memory.Host, devices)
 	byGPU := make([][]Registration, len(gpus))
 	var all sync.WaitGroup
@@ -73,8 +73,8 @@ func Probe(ctx context.Context, hydra string, gpus []string, devices []*topology
 }
 
 type prober struct {
-	hydra    string
-	patience time.Duration
+	hydra   string
+	timeout time.Duration
 }
 
 // try starts another child for the devices that one which died left untried.
@@ -130,15 +130,22 @@ func (p prober) child(ctx context.Context, arguments []string, wanted int) (answ
 			} else if json.Unmarshal(line, &answer) == nil && len(answers) < wanted {
 				answers = append(answers, answer)
 			}
-		case <-time.After(p.patience):
-			return died(fmt.Sprintf("a driver did not answer within %s", p.patience))
+		case <-time.After(p.timeout):
+			return died(fmt.Sprintf("a driver did not answer within %s", p.timeout))
 		}
 	}
 }
 
-// Help does, in a process of its own, what Probe and the built-in engine ask of
-// it. Its arguments and output are theirs alone, and may change.
+// Help is the earlier name of RunHelper.
+//
+// Deprecated: Use RunHelper.
 func Help(ctx context.Context, arguments []string, out io.Writer) error {
+	return RunHelper(ctx, arguments, out)
+}
+
+// RunHelper is the main function of the helper process, which Probe and the built-in
+// engine start. Its arguments and output are theirs alone, and may change.
+func RunHelper(ctx context.Context, arguments []string, out io.Writer) error {
 	// A CUDA context and errno belong to a thread.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

@@ -11,7 +11,7 @@ import (
 	"hydra/topology"
 )
 
-func probeStandIn(t *testing.T, patience time.Duration, names ...string) (tried []Registration, calls string) {
+func probeStandIn(t *testing.T, timeout time.Duration, names ...string) (tried []Registration, calls string) {
 	t.Helper()
 	log := filepath.Join(t.TempDir(), "calls")
 	t.Setenv("STANDIN_LOG", log)
@@ -19,7 +19,7 @@ func probeStandIn(t *testing.T, patience time.Duration, names ...string) (tried 
 	for _, name := range names {
 		devices = append(devices, &topology.RDMADevice{Name: name})
 	}
-	tried = Probe(t.Context(), os.Args[0], []string{standInGPU}, devices, patience)
+	tried = Probe(t.Context(), os.Args[0], []string{standInGPU}, devices, timeout)
 	text, _ := os.ReadFile(log)
 	return tried, strings.Join(strings.Fields(string(text)), " ")
 }

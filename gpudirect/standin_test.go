@@ -17,7 +17,7 @@ const standInGPU = "0000:23:00.0"
 func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == HelperCommand {
 		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-		err := Help(ctx, os.Args[2:], os.Stdout)
+		err := RunHelper(ctx, os.Args[2:], os.Stdout)
 		if stop(); err != nil {
 			panic(err)
 		}

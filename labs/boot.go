@@ -12,14 +12,15 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hydra/gpudirect"
-	"hydra/internal/guest"
+	"hydra/internal/base/poll"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/text"
 	"hydra/internal/host"
-	"hydra/internal/poll"
-	"hydra/internal/problem"
-	"hydra/internal/rails"
+	"hydra/internal/host/rails"
 	"hydra/labs/internal/planner"
 	"hydra/labs/internal/record"
 	"hydra/vm"
+	"hydra/vm/guest"
 )
 
 const (
@@ -149,7 +150,7 @@ func awaitEndpoints(ctx context.Context, endpoints []*planner.Endpoint, options 
 func consoleTail(domain string) string {
 	const wanted = 10
 	log, _ := os.ReadFile(vm.ConsoleLog(domain))
-	lines := strings.FieldsFunc(guest.Printable(string(log)), func(r rune) bool { return r == '\n' })
+	lines := strings.FieldsFunc(text.Lines(string(log)), func(r rune) bool { return r == '\n' })
 	if len(lines) == 0 {
 		return "; its serial console is empty"
 	}

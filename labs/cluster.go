@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 	"hydra/internal/remote"
 	"hydra/labs/internal/labfile"
 )

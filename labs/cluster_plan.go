@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strings"
 
-	"hydra/internal/capture"
-	"hydra/internal/guest"
-	"hydra/internal/persist"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/persist"
+	"hydra/internal/host/capture"
 	"hydra/labs/internal/planner"
 	"hydra/labs/internal/record"
+	"hydra/vm/guest"
 )
 
 // parts cuts the lab into what each host is given. held has each host's VMs by

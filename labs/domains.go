@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 	"hydra/vm"
 )
 

@@ -3,11 +3,11 @@ package labs
 import (
 	"context"
 
+	"hydra/internal/base/problem"
 	"hydra/internal/change"
+	"hydra/internal/change/journal"
+	"hydra/internal/change/steps"
 	"hydra/internal/host"
-	"hydra/internal/journal"
-	"hydra/internal/problem"
-	"hydra/internal/steps"
 	"hydra/vm"
 )
 
@@ -42,7 +42,7 @@ func Down(ctx context.Context, name string, options Options) (*Teardown, error) 
 		return nil, err
 	}
 	defer session.Close()
-	if err := session.TakeOver(change.LabOwner(name)); err != nil {
+	if err := session.SetOwner(change.LabOwner(name)); err != nil {
 		return nil, err
 	}
 	teardown, err := teardownOf(name, options.Purge)
@@ -87,7 +87,7 @@ func releaseAttachments(ctx context.Context, session *change.Session, undone []S
 			continue
 		}
 		for _, function := range change.Owners(entries, change.AttachOwner(step.Target, "")) {
-			if err := session.TakeOver(change.AttachOwner(step.Target, function)); err != nil {
+			if err := session.SetOwner(change.AttachOwner(step.Target, function)); err != nil {
 				return err
 			}
 			if err := session.Release(ctx, false); err != nil {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/docker/go-units"
 
-	"hydra/internal/guest"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/text"
 	"hydra/internal/host"
-	"hydra/internal/problem"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/planner"
 	"hydra/topology"
@@ -164,11 +164,11 @@ func (d *draft) explain(plan *Plan, obstacle error) {
 }
 
 func (d *draft) text() (string, error) {
-	var text strings.Builder
+	var out strings.Builder
 	err := template.Must(template.New("").Funcs(template.FuncMap{
-		"comment": func(text string) string { return "# " + strings.ReplaceAll(guest.Printable(text), "\n", "\n# ") },
+		"comment": func(note string) string { return "# " + strings.ReplaceAll(text.Lines(note), "\n", "\n# ") },
 		"next":    func(n int) int { return n + 1 },
 		"size":    func(mib uint64) string { return units.CustomSize("%g%s", float64(mib), 1024, []string{"MiB", "GiB"}) },
-	}).Parse(draftTemplate)).Execute(&text, d)
-	return text.String(), err
+	}).Parse(draftTemplate)).Execute(&out, d)
+	return out.String(), err
 }

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"hydra/internal/change/identity"
 	"hydra/internal/host"
-	"hydra/internal/identity"
 	"hydra/labs/internal/record"
 	"hydra/vm"
 )

@@ -9,13 +9,13 @@ import (
 	"slices"
 	"strings"
 
-	"hydra/internal/guest"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/steps"
 	"hydra/internal/host"
-	"hydra/internal/problem"
-	"hydra/internal/steps"
 	"hydra/labs/internal/planner"
 	"hydra/labs/internal/record"
 	"hydra/vm"
+	"hydra/vm/guest"
 )
 
 // Guest is a running VM of a lab.

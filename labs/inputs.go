@@ -7,12 +7,12 @@ import (
 	"path"
 	"slices"
 
-	"hydra/internal/guest"
 	"hydra/internal/host"
-	"hydra/labs/internal/image"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/planner"
 	"hydra/vm"
+	"hydra/vm/guest"
+	"hydra/vm/image"
 )
 
 func (l *Lab) bareInput(state *host.State) planner.Input {

@@ -8,13 +8,14 @@ import (
 	"sync"
 
 	"hydra/gpudirect"
-	"hydra/internal/guest"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/text"
 	"hydra/internal/host"
-	"hydra/internal/problem"
-	"hydra/internal/rails"
+	"hydra/internal/host/rails"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 	"hydra/vm"
+	"hydra/vm/guest"
 )
 
 // inspected is a lab's VM with what it says about itself, or why it says nothing.
@@ -103,7 +104,7 @@ const guestHydra = "/usr/local/bin/hydra"
 
 func (g inspected) run(ctx context.Context, command ...string) (string, int, error) {
 	output, err := g.shell.Exec(ctx, command...)
-	return guest.Printable(output.Stdout + output.Stderr), output.ExitCode, err
+	return text.Lines(output.Stdout + output.Stderr), output.ExitCode, err
 }
 
 // terminal is one NIC of a guest or a host, as a test needs it.

@@ -6,8 +6,8 @@ package labs
 import (
 	"time"
 
-	"hydra/internal/persist"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/persist"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 )

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"hydra/internal/change"
-	"hydra/internal/journal"
-	"hydra/internal/steps"
+	"hydra/internal/change/journal"
+	"hydra/internal/change/steps"
 	"hydra/vm"
 )
 

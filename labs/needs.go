@@ -3,8 +3,8 @@ package labs
 import (
 	"slices"
 
-	"hydra/internal/doctor"
-	"hydra/internal/problem"
+	"hydra/gpudirect/doctor"
+	"hydra/internal/base/problem"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/planner"
 )

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 
-	"hydra/internal/guest"
-	"hydra/internal/persist"
+	"hydra/internal/change/persist"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/planner"
+	"hydra/vm/guest"
 )
 
 // planPersistence adds the steps that save the lab for the next boot. A lab that

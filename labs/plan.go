@@ -4,16 +4,15 @@ import (
 	"context"
 	"os"
 
-	"hydra/internal/doctor"
+	"hydra/gpudirect/doctor"
+	"hydra/internal/base/sysfs"
+	"hydra/internal/change/journal"
 	"hydra/internal/host"
-	"hydra/internal/journal"
-	"hydra/internal/policy"
-	"hydra/internal/sysfs"
-	"hydra/labs/internal/image"
 	"hydra/labs/internal/planner"
 	"hydra/labs/internal/record"
 	"hydra/topology"
 	"hydra/vm"
+	"hydra/vm/image"
 )
 
 // Plan is where a lab's VMs go, and what must change on the host for that.
@@ -161,7 +160,7 @@ func placementOf(state *host.State, machine string, nic record.NIC) Placement {
 		placement.VF = &nic.VF
 	}
 	gpu, pf := state.Topology.Device(nic.GPU), state.Topology.Device(nic.PF)
-	if nic.GUID != "" || (pf != nil && policy.IsInfiniBand(state, pf)) {
+	if nic.GUID != "" || (pf != nil && state.IsInfiniBand(pf)) {
 		placement.LinkType = "InfiniBand"
 	}
 	if gpu != nil && pf != nil {

@@ -4,9 +4,9 @@ import (
 	"io"
 	"io/fs"
 
-	"hydra/internal/capture"
-	"hydra/internal/doctor"
+	"hydra/gpudirect/doctor"
 	"hydra/internal/host"
+	"hydra/internal/host/capture"
 	"hydra/labs/internal/planner"
 )
 

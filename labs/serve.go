@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"hydra/internal/base/problem"
+	"hydra/internal/base/text"
 	"hydra/internal/change"
-	"hydra/internal/guest"
-	"hydra/internal/persist"
-	"hydra/internal/problem"
+	"hydra/internal/change/persist"
 	"hydra/internal/remote"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
@@ -118,7 +118,7 @@ func serveHeld(ctx context.Context, request heldRequest, emit func(any)) (map[st
 		if err != nil {
 			return nil, err
 		}
-		_, err = session.ActAs(ctx, change.LabOwner(request.Lab))
+		_, err = session.RecoverAs(ctx, change.LabOwner(request.Lab))
 		if err := errors.Join(err, session.Close()); err != nil {
 			return nil, err
 		}
@@ -208,6 +208,6 @@ func (s *server) exec(ctx context.Context, request execRequest, _ func(any)) (re
 		return reply, errors.New("there is no guest " + request.Domain)
 	}
 	reply.Output, reply.ExitCode, err = run(ctx, request.Command...)
-	reply.Output = guest.Printable(reply.Output)
+	reply.Output = text.Lines(reply.Output)
 	return reply, err
 }

@@ -6,10 +6,10 @@ import (
 	"maps"
 	"slices"
 
+	"hydra/internal/base/problem"
 	"hydra/internal/change"
+	"hydra/internal/change/journal"
 	"hydra/internal/host"
-	"hydra/internal/journal"
-	"hydra/internal/problem"
 	"hydra/labs/internal/planner"
 )
 

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"strings"
 
+	"hydra/internal/base/problem"
 	"hydra/internal/change"
+	"hydra/internal/change/journal"
 	"hydra/internal/host"
-	"hydra/internal/journal"
-	"hydra/internal/problem"
 	"hydra/vm"
 )
 
@@ -42,7 +42,7 @@ func (l *Lab) Up(ctx context.Context, options Options) (*Plan, error) {
 		return nil, err
 	}
 	defer session.Close()
-	if _, err := session.ActAs(ctx, change.LabOwner(l.Name())); err != nil {
+	if _, err := session.RecoverAs(ctx, change.LabOwner(l.Name())); err != nil {
 		return nil, err
 	}
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"hydra/gpudirect"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 	"hydra/labs/internal/labfile"
 )
 

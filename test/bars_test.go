@@ -11,8 +11,8 @@ import (
 
 	"libvirt.org/go/libvirtxml"
 
-	"hydra/internal/capture"
 	"hydra/internal/fakehost"
+	"hydra/internal/host/capture"
 	"hydra/test/internal/testhost"
 	"hydra/topology"
 )

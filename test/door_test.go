@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"hydra/internal/poll"
+	"hydra/internal/base/poll"
 	"hydra/test/internal/testhost"
 )
 

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"al.essio.dev/pkg/shellescape"
+
 	"hydra/test/internal/testhost"
 )
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"hydra/internal/poll"
+	"hydra/internal/base/poll"
 	"hydra/test/internal/testhost"
 )
 

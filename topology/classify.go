@@ -5,18 +5,24 @@ import (
 	"strings"
 )
 
+// PCI vendor IDs, as in Device.VendorID. NVIDIA's NICs carry Mellanox's.
 const (
+	VendorMellanox = 0x15b3
+	VendorNVIDIA   = 0x10de
+)
+
+const (
+	vendorAmazon   = 0x1d0f
 	vendorAMD      = 0x1002
 	vendorBroadcom = 0x1000
 	vendorIntel    = 0x8086
-	vendorMellanox = 0x15b3
-	vendorNVIDIA   = 0x10de
 	vendorVirtio   = 0x1af4
 )
 
 // Class and subclass, the upper 16 bits of Device.Class.
 const (
 	classEthernet        = 0x0200
+	classInfiniBand      = 0x0207
 	classVGA             = 0x0300
 	class3D              = 0x0302
 	classHostBridge      = 0x0600
@@ -45,7 +51,7 @@ var consoleChips = map[uint16][]uint16{vendorAMD: {0x4752, 0x5159, 0x515e, 0x515
 
 // vfChips lets common VFs be told from PFs where pci.ids is not installed.
 var vfChips = map[uint16][]uint16{
-	vendorMellanox: {0x1002, 0x1004, 0x1012, 0x1014, 0x1016, 0x1018, 0x101a, 0x101c, 0x101e},
+	VendorMellanox: {0x1002, 0x1004, 0x1012, 0x1014, 0x1016, 0x1018, 0x101a, 0x101c, 0x101e},
 	vendorIntel:    {0x10ca, 0x10ed, 0x1515, 0x1520, 0x154c, 0x1565, 0x15a8, 0x15c5, 0x1889, 0x37cd},
 	0x1137:         {0x0071, 0x00cf, 0x02b7}, // Cisco VIC
 }
@@ -57,13 +63,13 @@ func kindOf(d *Device) Kind {
 		return KindVF
 	case class == classPCIBridge, class == classSemiTransparent:
 		return KindBridge
-	case class == classOtherBridge && d.VendorID == vendorNVIDIA && isNVSwitchChip(d.DeviceID):
+	case class == classOtherBridge && d.VendorID == VendorNVIDIA && isNVSwitchChip(d.DeviceID):
 		return KindNVSwitch
 	case base == baseClassNetwork, class == classInfiniBandBus:
 		return KindNIC
 	case base == baseClassDisplay && !isConsole(d):
 		return KindGPU
-	case class == classAccelerator && (d.VendorID == vendorAMD || d.VendorID == vendorNVIDIA):
+	case class == classAccelerator && (d.VendorID == vendorAMD || d.VendorID == VendorNVIDIA):
 		return KindGPU
 	}
 	return KindOther
@@ -125,7 +131,7 @@ func inferVFs(devices []*Device) {
 func inferGPUVFs(devices []*Device) {
 	for _, pf := range devices {
 		bus, isFirst := strings.CutSuffix(pf.Address, "00.0")
-		if pf.Kind != KindGPU || pf.VendorID != vendorNVIDIA || !isFirst {
+		if pf.Kind != KindGPU || pf.VendorID != VendorNVIDIA || !isFirst {
 			continue
 		}
 		twins := slices.DeleteFunc(slices.Clone(devices), func(d *Device) bool {

@@ -3,7 +3,7 @@ package topology
 import (
 	"encoding/binary"
 
-	"hydra/internal/pciconfig"
+	"hydra/internal/base/sysfs"
 )
 
 // configSpace is as much of a function's configuration space as was readable.
@@ -60,7 +60,7 @@ func (c configSpace) capability(id int) int {
 }
 
 // extended returns the offset of an extended capability, or 0.
-func (c configSpace) extended(id uint16) int { return pciconfig.Extended(c, id) }
+func (c configSpace) extended(id uint16) int { return sysfs.ExtendedCapability(c, id) }
 
 // showsCapabilities says whether a capability that is not found is absent.
 func (c configSpace) showsCapabilities() bool {

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"hydra/internal/plain"
+	"hydra/internal/base/text"
 )
 
 // files reads attributes. Whatever cannot be read comes back empty: devices
@@ -99,7 +99,7 @@ func leadingNumber(text string) float64 {
 
 // printable keeps a capture from sending control codes to a terminal, and
 // drops the zeros that tar pads sysfs files with.
-func printable(text string) string { return strings.TrimSpace(plain.Line(text)) }
+func printable(raw string) string { return strings.TrimSpace(text.Line(raw)) }
 
 // inParallel calls read for each item. Reading is bound by system calls, and on
 // real hardware by slow configuration cycles.

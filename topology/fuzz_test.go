@@ -16,7 +16,7 @@ import (
 
 func sample(f *testing.F, name string) []byte {
 	f.Helper()
-	text, err := os.ReadFile("../internal/capture/testdata/" + name)
+	text, err := os.ReadFile("../internal/host/capture/testdata/" + name)
 	if err != nil {
 		f.Fatal(err)
 	}

@@ -23,7 +23,7 @@ var lspciClasses = map[string]uint16{
 // lspciVendors serves where this machine's pci.ids is absent or spells a vendor
 // otherwise than the listing's did.
 var lspciVendors = map[uint16]string{
-	vendorNVIDIA: "NVIDIA", vendorMellanox: "Mellanox", vendorIntel: "Intel", vendorVirtio: "Red Hat",
+	VendorNVIDIA: "NVIDIA", VendorMellanox: "Mellanox", vendorIntel: "Intel", vendorVirtio: "Red Hat",
 	vendorAMD: "Advanced Micro Devices, Inc. [AMD/ATI]", vendorBroadcom: "Broadcom / LSI",
 }
 

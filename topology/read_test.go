@@ -10,8 +10,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"hydra/internal/base/sysfs"
 	"hydra/internal/fakehost"
-	"hydra/internal/sysfs"
 	"hydra/topology"
 )
 

@@ -84,7 +84,7 @@ func linkAtMost(d *Device) *Link {
 // isGraceGPU knows the GH200, GB200 and GB300, whose memory a NIC reaches
 // through the CPU. NCCL allows that by default from 2.27.
 func isGraceGPU(d *Device) bool {
-	return d.VendorID == vendorNVIDIA && slices.Contains([]uint16{0x2342, 0x2348, 0x2941, 0x31c2}, d.DeviceID)
+	return d.VendorID == VendorNVIDIA && slices.Contains([]uint16{0x2342, 0x2348, 0x2941, 0x31c2}, d.DeviceID)
 }
 
 // ncclPath follows NCCL, which sees only switches and NUMA nodes.

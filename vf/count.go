@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 )
 
 // SetCount gives a PF this many VFs. The kernel can only remove all VFs and

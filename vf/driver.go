@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 )
 
 // Binding is the driver of a PCI function.

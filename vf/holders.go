@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 )
 
 // Process is a process that has a device open or, with no PID, a kernel module.

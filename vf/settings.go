@@ -14,8 +14,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"hydra/internal/poll"
-	"hydra/internal/problem"
+	"hydra/internal/base/poll"
+	"hydra/internal/base/problem"
 )
 
 // Settings is what a PF imposes on one VF. A nil field was not reported by the

@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 )
 
 const rdmaDevices = "/sys/class/infiniband"

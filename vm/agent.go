@@ -13,7 +13,7 @@ import (
 	"github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
-	"hydra/internal/poll"
+	"hydra/internal/base/poll"
 )
 
 const (

@@ -20,8 +20,8 @@ import (
 	"github.com/digitalocean/go-libvirt"
 	"github.com/google/uuid"
 
-	"hydra/internal/poll"
-	"hydra/internal/problem"
+	"hydra/internal/base/poll"
+	"hydra/internal/base/problem"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 )
 
 // Unlike the rest of this package, these act on any domain, by its name.
@@ -65,15 +65,15 @@ func (c *Conn) Attach(ctx context.Context, name, address string) error {
 	})
 }
 
-// Detach takes a host function from a domain. A running guest has patience to
+// Detach takes a host function from a domain. A running guest has timeout to
 // let go. The stored definition changes only after it has, so that it never
 // calls a function free that a guest still holds.
-func (c *Conn) Detach(ctx context.Context, name, address string, patience time.Duration) error {
+func (c *Conn) Detach(ctx context.Context, name, address string, timeout time.Duration) error {
 	handle, err := query(ctx, c, func() (libvirt.Domain, error) { return c.rpc.DomainLookupByName(name) })
 	if err != nil {
 		return err
 	}
-	if err := c.unplug(ctx, handle, address, patience); err != nil {
+	if err := c.unplug(ctx, handle, address, timeout); err != nil {
 		return err
 	}
 	err = c.call(ctx, callLimit, func() error {
@@ -116,7 +116,7 @@ func (c *Conn) findLive(ctx context.Context, handle libvirt.Domain, address stri
 
 // unplug trusts only the live definition: libvirt reports success as soon as it
 // has asked the guest, and sends no event if the guest stops instead.
-func (c *Conn) unplug(ctx context.Context, handle libvirt.Domain, address string, patience time.Duration) error {
+func (c *Conn) unplug(ctx context.Context, handle libvirt.Domain, address string, timeout time.Duration) error {
 	live, err := c.findLive(ctx, handle, address)
 	if live == nil {
 		return err
@@ -136,14 +136,14 @@ func (c *Conn) unplug(ctx context.Context, handle libvirt.Domain, address string
 	if err != nil && !strings.Contains(err.Error(), "already in the process of unplug") {
 		return err
 	}
-	deadline := time.After(patience)
+	deadline := time.After(timeout)
 	for {
 		var failure error
 		select {
 		case failure = <-outcomes:
 		case <-time.After(time.Second):
 		case <-deadline:
-			failure = fmt.Errorf("did not let go within %s", patience)
+			failure = fmt.Errorf("did not let go within %s", timeout)
 		case <-ctx.Done():
 			return ctx.Err()
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/digitalocean/go-libvirt"
 
-	"hydra/internal/poll"
+	"hydra/internal/base/poll"
 )
 
 // ownDomain is a handle that libvirt resolves by UUID.

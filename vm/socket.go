@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 )
 
 // A modular daemon's own socket comes first, as with libvirt's client.

@@ -65,7 +65,7 @@ func TestCommandsAndFlagsAreKept(t *testing.T) {
 
 func TestTheGoAPIIsKept(t *testing.T) {
 	var lines []string
-	for _, name := range []string{"topology", "vf", "vm", "gpudirect", "labs"} {
+	for _, name := range publicPackages(t) {
 		// This makes go test's cache depend on the package's files.
 		if _, err := os.ReadDir("../../" + name); err != nil {
 			t.Fatal(err)
@@ -79,6 +79,22 @@ func TestTheGoAPIIsKept(t *testing.T) {
 		}
 	}
 	holdTo(t, "go.txt", lines)
+}
+
+// unpromised packages cannot be under an internal folder, as several parts of hydra import them.
+// Their documentation says that they may change.
+var unpromised = []string{"vf/firmware", "vm/guest", "vm/image"}
+
+// publicPackages lists the folders of hydra's Go API.
+func publicPackages(t *testing.T) []string {
+	listing, err := exec.Command("go", "list", "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, "hydra/...").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	folders := strings.Fields(strings.ReplaceAll(string(listing), "hydra/", ""))
+	return slices.DeleteFunc(folders, func(folder string) bool {
+		return slices.Contains(strings.Split(folder, "/"), "internal") || slices.Contains(unpromised, folder)
+	})
 }
 
 // compiled takes a package from the build cache, which building this test has filled.

@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"hydra/gpudirect"
-	"hydra/internal/capture"
-	"hydra/internal/guest"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/text"
 	"hydra/internal/host"
-	"hydra/internal/problem"
-	"hydra/internal/rails"
+	"hydra/internal/host/capture"
+	"hydra/internal/host/rails"
 	"hydra/internal/remote"
 )
 
@@ -97,7 +97,7 @@ func linksTo(ctx context.Context, local []rails.Rail, peer *remote.Host, name st
 	}
 	run := func(ctx context.Context, command ...string) (string, int, error) {
 		output, exitCode, err := peer.Run(ctx, command...)
-		return guest.Printable(output), exitCode, err
+		return text.Lines(output), exitCode, err
 	}
 	theirs, err := rails.Of(state, gpudirect.Endpoint{Name: name, Hydra: program, Run: run}, choice)
 	if err != nil {

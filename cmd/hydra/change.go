@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"hydra/cmd/hydra/internal/progress"
+	"hydra/internal/base/text"
 	"hydra/internal/change"
+	"hydra/internal/change/policy"
 	"hydra/internal/host"
-	"hydra/internal/plural"
-	"hydra/internal/policy"
 	"hydra/vf"
 	"hydra/vm"
 )
@@ -57,7 +57,7 @@ func (c *changer) report(outcome *change.Outcome) error {
 	if outcome.DryRun || len(summaries) == 0 {
 		writeSummaries(out, summaries)
 	} else {
-		fmt.Fprintf(out, "Done in %s.\n", plural.Count(len(summaries), "step"))
+		fmt.Fprintf(out, "Done in %s.\n", text.Count(len(summaries), "step"))
 	}
 	writeNotes(out, outcome.Notes)
 	return nil
@@ -68,7 +68,7 @@ func writeSummaries(w io.Writer, summaries []string) {
 		fmt.Fprintln(w, "Nothing to change.")
 		return
 	}
-	fmt.Fprintf(w, "%s:\n  %s\n", plural.Count(len(summaries), "step"), strings.Join(summaries, "\n  "))
+	fmt.Fprintf(w, "%s:\n  %s\n", text.Count(len(summaries), "step"), strings.Join(summaries, "\n  "))
 }
 
 func writeNotes(w io.Writer, notes []string) {

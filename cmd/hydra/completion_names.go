@@ -17,7 +17,7 @@ import (
 )
 
 // Someone is waiting at the Tab key, so a slow libvirt is passed over.
-const completionPatience = time.Second
+const completionTimeout = time.Second
 
 // offer keeps the candidates that start with prefix. A tab in one starts its description.
 func offer(prefix string, candidates []string) ([]string, cobra.ShellCompDirective) {
@@ -111,7 +111,7 @@ func completeInterfaces(_ *cobra.Command, _ []string, prefix string) ([]string, 
 
 // domainsOf is empty without libvirt.
 func domainsOf(cmd *cobra.Command) map[string]*vm.Label {
-	ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	labels, _ := vm.Labels(ctx)
 	return labels

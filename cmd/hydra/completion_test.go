@@ -52,7 +52,7 @@ func TestCompletionDoesNotWaitForASilentLibvirt(t *testing.T) {
 	defer listener.Close()
 	t.Setenv("LIBVIRT_DEFAULT_URI", "qemu:///system?socket="+socket)
 	start := time.Now()
-	if got := completed(t, "vm ssh "); got != ":4" || time.Since(start) > 10*completionPatience {
+	if got := completed(t, "vm ssh "); got != ":4" || time.Since(start) > 10*completionTimeout {
 		t.Errorf("%q after %s", got, time.Since(start))
 	}
 }

@@ -13,19 +13,19 @@ import (
 
 	"hydra/cmd/hydra/internal/doctorview"
 	"hydra/cmd/hydra/internal/screen"
-	"hydra/internal/capture"
-	"hydra/internal/doctor"
+	"hydra/gpudirect/doctor"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/sysfs"
 	"hydra/internal/host"
-	"hydra/internal/problem"
-	"hydra/internal/software"
-	"hydra/internal/sysfs"
+	"hydra/internal/host/capture"
+	"hydra/internal/host/software"
 	"hydra/labs"
 )
 
 // The doctor does without what does not answer soon.
 const (
-	nvmlPatience    = 3 * time.Second
-	libvirtPatience = 10 * time.Second
+	nvmlTimeout    = 3 * time.Second
+	libvirtTimeout = 10 * time.Second
 )
 
 type doctorCommand struct {
@@ -156,12 +156,12 @@ func (d *doctorCommand) examine(lab *labs.Lab) (*doctor.Report, error) {
 }
 
 // observeThisHost takes a failing libvirt as one more thing to report.
-func observeThisHost(ctx context.Context, patience time.Duration) (*host.State, error) {
-	limited, cancel := context.WithTimeout(ctx, patience)
+func observeThisHost(ctx context.Context, timeout time.Duration) (*host.State, error) {
+	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	state, libvirtErr := host.Observe(limited)
 	if (libvirtErr != nil || state.Libvirt == nil) && limited.Err() != nil {
-		libvirtErr = fmt.Errorf("%s within %s", host.LibvirtIsSilent, patience)
+		libvirtErr = fmt.Errorf("%s within %s", host.LibvirtIsSilent, timeout)
 	} else if libvirtErr == nil {
 		return state, nil
 	}
@@ -173,12 +173,12 @@ func observeThisHost(ctx context.Context, patience time.Duration) (*host.State, 
 }
 
 func examineThisHost(ctx context.Context) (input doctor.Input, err error) {
-	if input.State, err = observeThisHost(ctx, libvirtPatience); err != nil {
+	if input.State, err = observeThisHost(ctx, libvirtTimeout); err != nil {
 		return input, err
 	}
 	// NVML comes after that: it opens the GPUs, and hydra would be listed as holding them.
 	var nvml sync.WaitGroup
-	nvml.Go(func() { input.NVML = askNVML(ctx, input.Topology, nvmlPatience) })
+	nvml.Go(func() { input.NVML = askNVML(ctx, input.Topology, nvmlTimeout) })
 	input.Files, input.Software = sysfs.Dir("/"), software.ReadLive(input.State)
 	nvml.Wait()
 	return input, nil

@@ -1,8 +1,8 @@
 package main
 
 import (
+	"hydra/gpudirect/doctor"
 	"hydra/internal/change"
-	"hydra/internal/doctor"
 	"hydra/internal/host"
 	"hydra/vm"
 )

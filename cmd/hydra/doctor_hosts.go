@@ -12,8 +12,8 @@ import (
 	"hydra/cmd/hydra/internal/doctorview"
 	"hydra/cmd/hydra/internal/junit"
 	"hydra/cmd/hydra/internal/screen"
-	"hydra/internal/capture"
-	"hydra/internal/doctor"
+	"hydra/gpudirect/doctor"
+	"hydra/internal/host/capture"
 	"hydra/labs"
 )
 

@@ -77,8 +77,8 @@ func TestTheReportOnARealServerFitsAScreen(t *testing.T) {
 
 func TestNVMLMayCrashOrHang(t *testing.T) {
 	for script, want := range map[string]string{"kill -SEGV $$": "crashed", "exec sleep 60": "did not answer", `echo '{"unknown": "absent"}'`: "absent"} {
-		patience := map[bool]time.Duration{true: time.Millisecond, false: time.Minute}[want == "did not answer"]
-		if got := nvmlFrom(t.Context(), patience, "sh", "-c", script); !strings.Contains(got.Unknown, want) {
+		timeout := map[bool]time.Duration{true: time.Millisecond, false: time.Minute}[want == "did not answer"]
+		if got := nvmlFrom(t.Context(), timeout, "sh", "-c", script); !strings.Contains(got.Unknown, want) {
 			t.Errorf("%s: got %+v", script, got)
 		}
 	}

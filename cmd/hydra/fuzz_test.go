@@ -13,9 +13,9 @@ import (
 
 	"hydra/cmd/hydra/internal/doctorview"
 	"hydra/cmd/hydra/internal/topoview"
-	"hydra/internal/capture"
-	"hydra/internal/doctor"
+	"hydra/gpudirect/doctor"
 	"hydra/internal/fakehost"
+	"hydra/internal/host/capture"
 	"hydra/labs"
 )
 
@@ -39,7 +39,7 @@ func expectXML(t *testing.T, what, text string) {
 // stands for a snapshot, whose files are those of a made-up host with edits.
 func FuzzCaptures(f *testing.F) {
 	read := func(name string) string {
-		text, err := os.ReadFile("../../internal/capture/testdata/" + name)
+		text, err := os.ReadFile("../../internal/host/capture/testdata/" + name)
 		if err != nil {
 			f.Fatal(err)
 		}

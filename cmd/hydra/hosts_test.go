@@ -17,9 +17,10 @@ import (
 	"testing"
 	"time"
 
-	"hydra/internal/capture"
+	"hydra/internal/base/poll"
+	"hydra/internal/base/supervise"
 	"hydra/internal/fakehost"
-	"hydra/internal/poll"
+	"hydra/internal/host/capture"
 	"hydra/internal/remote"
 )
 
@@ -41,7 +42,7 @@ func standInHost(name, command string) int {
 	dir := filepath.Dir(os.Getenv("STANDIN_SNAPSHOT"))
 	if !strings.Contains(command, remote.AgentCommand) {
 		machine := map[bool]string{true: "riscv64", false: os.Getenv("STANDIN_MACHINE")}[strings.HasPrefix(name, "odd")]
-		fmt.Printf("Welcome!\n%s\nsystem=Linux %s\nboot=%s\nuid=0\nchecksum=%s\n", remote.Started, machine, strings.TrimSuffix(name, "-again"), os.Getenv("STANDIN_CHECKSUM"))
+		fmt.Printf("Welcome!\n%s\nsystem=Linux %s\nboot=%s\nuid=0\nchecksum=%s\n", supervise.Started, machine, strings.TrimSuffix(name, "-again"), os.Getenv("STANDIN_CHECKSUM"))
 		return 0
 	}
 	answer := func(reply func(context.Context) (any, error)) remote.Handler {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 	"hydra/labs"
 )
 

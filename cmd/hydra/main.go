@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 )
 
 const (

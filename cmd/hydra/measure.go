@@ -17,9 +17,9 @@ import (
 	"hydra/cmd/hydra/internal/screen"
 	"hydra/cmd/hydra/internal/topoview"
 	"hydra/gpudirect"
-	"hydra/internal/policy"
-	"hydra/internal/problem"
-	"hydra/internal/sysfs"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/sysfs"
+	"hydra/internal/base/text"
 	"hydra/topology"
 )
 
@@ -55,8 +55,8 @@ func newMeasurer(cmd *cobra.Command) *measurer {
 	flags.StringVar(&m.baseline, "baseline", "", "fail on a drop below the figures in this file, saved with -o json")
 	parsedFlag(cmd, "tolerance", "PERCENT", "the drop that --baseline allows (default 10)", parsePercent, func(percent float64) { m.tolerance = percent })
 	parsedFlag(cmd, "size", "BYTES", "the message size (default 1MiB, and 64KiB for SoftRoCE)", parseMessageSize, func(size int) { m.options.MessageBytes = size })
-	parsedFlag(cmd, "queue-pairs", "N", "connections on each link (default 1)", policy.Between(1, 256), func(n int) { m.options.QueuePairs = n })
-	parsedFlag(cmd, "depth", "N", "messages in flight on each (default 128)", policy.Between(1, 4096), func(n int) { m.options.Depth = n })
+	parsedFlag(cmd, "queue-pairs", "N", "connections on each link (default 1)", text.Between(1, 256), func(n int) { m.options.QueuePairs = n })
+	parsedFlag(cmd, "depth", "N", "messages in flight on each (default 128)", text.Between(1, 4096), func(n int) { m.options.Depth = n })
 	return m
 }
 

@@ -22,7 +22,7 @@ func newNVMLCommand() *cobra.Command {
 }
 
 // askNVML runs NVIDIA's library in a child, where it can crash or hang alone.
-func askNVML(ctx context.Context, hardware *topology.Host, patience time.Duration) gpudirect.NVMLFacts {
+func askNVML(ctx context.Context, hardware *topology.Host, timeout time.Duration) gpudirect.NVMLFacts {
 	command := []string{ownProgram, nvmlCommand}
 	for _, gpu := range hardware.GPUs() {
 		// Asking would load the driver, which may then take a GPU that is meant for a VM.
@@ -33,12 +33,12 @@ func askNVML(ctx context.Context, hardware *topology.Host, patience time.Duratio
 	if len(command) == 2 {
 		return gpudirect.NVMLFacts{Unknown: "no GPU has NVIDIA's driver"}
 	}
-	return nvmlFrom(ctx, patience, command...)
+	return nvmlFrom(ctx, timeout, command...)
 }
 
-func nvmlFrom(ctx context.Context, patience time.Duration, command ...string) gpudirect.NVMLFacts {
-	slog.Debug("ask NVML in a child", "patience", patience)
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func nvmlFrom(ctx context.Context, timeout time.Duration, command ...string) gpudirect.NVMLFacts {
+	slog.Debug("ask NVML in a child", "timeout", timeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	answer := make(chan gpudirect.NVMLFacts, 1)
 	// A process that is stuck in the driver outlives even SIGKILL, so it is not waited for.
@@ -57,5 +57,5 @@ func nvmlFrom(ctx context.Context, patience time.Duration, command ...string) gp
 		}
 	case <-ctx.Done():
 	}
-	return gpudirect.NVMLFacts{Unknown: "the NVIDIA driver did not answer within " + patience.String()}
+	return gpudirect.NVMLFacts{Unknown: "the NVIDIA driver did not answer within " + timeout.String()}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/cpuguy83/go-md2man/v2/md2man"
 	"github.com/spf13/cobra"
 
-	"hydra/internal/persist"
+	"hydra/internal/change/persist"
 )
 
 // Making these files here keeps a Markdown library out of the program.

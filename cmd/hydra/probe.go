@@ -12,16 +12,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"hydra/gpudirect"
-	"hydra/internal/doctor"
-	"hydra/internal/host"
-	"hydra/internal/problem"
-	"hydra/internal/sysfs"
+	"hydra/gpudirect/doctor"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/sysfs"
 	"hydra/topology"
 )
 
 func newHelperCommand() *cobra.Command {
 	return &cobra.Command{Use: gpudirect.HelperCommand, Hidden: true, DisableFlagParsing: true, RunE: func(cmd *cobra.Command, args []string) error {
-		return gpudirect.Help(cmd.Context(), args, cmd.OutOrStdout())
+		return gpudirect.RunHelper(cmd.Context(), args, cmd.OutOrStdout())
 	}}
 }
 
@@ -37,7 +36,7 @@ DMA-BUF, after host memory as a control. No data moves; hydra bench measures tha
 	output := outputFlag(cmd, "text", "json")
 	gpus := cmd.Flags().StringSlice("gpu", nil, "the GPUs' PCI addresses (default: all with NVIDIA's driver)")
 	names := cmd.Flags().StringSliceP("device", "d", nil, "the RDMA devices (default: all but VFs)")
-	patience := cmd.Flags().Duration("timeout", time.Minute, "how long each try may take")
+	timeout := cmd.Flags().Duration("timeout", time.Minute, "how long each try may take")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		hardware, err := topology.Read(sysfs.Dir("/"))
 		if err != nil {
@@ -48,7 +47,7 @@ DMA-BUF, after host memory as a control. No data moves; hydra bench measures tha
 		if err = cmp.Or(gpuErr, err); err != nil {
 			return err
 		}
-		tried := gpudirect.Probe(cmd.Context(), ownProgram, addresses, devices, max(*patience, time.Second))
+		tried := gpudirect.Probe(cmd.Context(), ownProgram, addresses, devices, max(*timeout, time.Second))
 		if err := explain(cmd.Context(), tried); err != nil {
 			return err
 		}
@@ -67,7 +66,7 @@ DMA-BUF, after host memory as a control. No data moves; hydra bench measures tha
 
 func gpusToProbe(hardware *topology.Host, named []string) (addresses []string, err error) {
 	for _, name := range named {
-		gpu := hardware.Device(host.FullAddress(name))
+		gpu := hardware.Device(topology.FullAddress(name))
 		if gpu == nil || gpu.Kind != topology.KindGPU {
 			return nil, problem.Input(fmt.Sprintf("there is no GPU at %q", name), "`hydra topo` lists them")
 		}

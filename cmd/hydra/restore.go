@@ -8,8 +8,8 @@ import (
 	"hydra/cmd/hydra/internal/progress"
 	"hydra/internal/change"
 	"hydra/internal/host"
-	"hydra/internal/manual"
 	"hydra/labs"
+	"hydra/vf/manage"
 )
 
 // A host that has just booted is busy, and nobody is waiting at a prompt.
@@ -33,7 +33,7 @@ func newRestoreCommand() *cobra.Command {
 		var summaries []string
 		var err error
 		if args[0] == "devices" {
-			summaries, err = manual.Restore(cmd.Context(), change.Options{DryRun: dryRun, Report: display.Report})
+			summaries, err = manage.Restore(cmd.Context(), change.Options{DryRun: dryRun, Report: display.Report})
 		} else {
 			var plans []*labs.Plan
 			plans, err = labs.Restore(cmd.Context(), labs.Options{DryRun: dryRun, Program: ownProgram, BootTimeout: bootTimeoutAtRestore, Progress: progressTo(display)})

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 )
 
 func newRootCommand() *cobra.Command {

@@ -16,13 +16,13 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
-	"hydra/internal/capture"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/sysfs"
 	"hydra/internal/change"
+	"hydra/internal/change/steps"
 	"hydra/internal/host"
-	"hydra/internal/problem"
-	"hydra/internal/software"
-	"hydra/internal/steps"
-	"hydra/internal/sysfs"
+	"hydra/internal/host/capture"
+	"hydra/internal/host/software"
 )
 
 func newSnapshotCommand() *cobra.Command {

@@ -10,8 +10,8 @@ import (
 
 	"hydra/internal/change"
 	"hydra/internal/host"
-	"hydra/internal/manual"
 	"hydra/vf"
+	"hydra/vf/manage"
 )
 
 func newSoftRoCECommand() *cobra.Command {
@@ -30,7 +30,7 @@ func newSoftRoCEUpCommand() *cobra.Command {
 	}
 	kind := &choice{value: vf.SoftRoCE, allowed: []string{vf.SoftRoCE, vf.SoftIWARP}}
 	cmd.Flags().Var(kind, "type", "rxe (SoftRoCE) or siw (software iWARP)")
-	var request manual.SoftUp
+	var request manage.SoftUp
 	persistFlag(cmd, &request.Persist)
 	changer := newChanger(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -46,7 +46,7 @@ func newSoftRoCEUpCommand() *cobra.Command {
 		if *changer.output == "json" {
 			return writeJSON(cmd.OutOrStdout(), struct {
 				*change.Outcome
-				Devices []manual.SoftDevice `json:"devices"`
+				Devices []manage.SoftDevice `json:"devices"`
 			}{outcome, devices})
 		}
 		if err := changer.report(outcome); err != nil || outcome.DryRun {
@@ -71,13 +71,13 @@ func newSoftRoCEDownCommand() *cobra.Command {
 			return err
 		}
 		if len(names) == 0 {
-			if names, err = manual.SoftOwned(); err != nil {
+			if names, err = manage.SoftOwned(); err != nil {
 				return err
 			}
 		}
 		all := change.NewOutcome(changer.options)
 		for _, name := range names {
-			outcome, err := changer.apply(nil, func(state *host.State) (*change.Plan, error) { return manual.SoftDown(state, name) })
+			outcome, err := changer.apply(nil, func(state *host.State) (*change.Plan, error) { return manage.SoftDown(state, name) })
 			if err != nil {
 				return err
 			}
@@ -110,7 +110,7 @@ func newSoftRoCEStatusCommand() *cobra.Command {
 	return cmd
 }
 
-func softDevices(cmd *cobra.Command) ([]manual.SoftDevice, error) {
+func softDevices(cmd *cobra.Command) ([]manage.SoftDevice, error) {
 	state, err := host.ObserveWith(cmd.Context(), nil)
 	if err != nil {
 		return nil, err
@@ -118,10 +118,10 @@ func softDevices(cmd *cobra.Command) ([]manual.SoftDevice, error) {
 	if state.Network == nil {
 		return nil, errors.New(state.Unknown["network"])
 	}
-	return manual.SoftDevices(state), nil
+	return manage.SoftDevices(state), nil
 }
 
-func writeSoftDevices(cmd *cobra.Command, devices []manual.SoftDevice) {
+func writeSoftDevices(cmd *cobra.Command, devices []manage.SoftDevice) {
 	out := cmd.OutOrStdout()
 	if len(devices) == 0 {
 		fmt.Fprintln(out, "This host has no software RDMA device.")

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hydra/internal/capture"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/sysfs"
+	"hydra/internal/host/capture"
 	"hydra/internal/remote"
-	"hydra/internal/sysfs"
 	"hydra/topology"
 )
 

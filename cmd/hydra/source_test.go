@@ -33,7 +33,7 @@ func savedLab(t *testing.T, text string) string {
 }
 
 func TestPlanFromACaptureMarksWhatItLacks(t *testing.T) {
-	const samples = "../../internal/capture/testdata/"
+	const samples = "../../internal/host/capture/testdata/"
 	for sample, want := range map[string]struct{ unchecked, checked string }{
 		"version1.json":      {"images", "libvirt"},
 		"two-gpus.lspci.txt": {"libvirt", "IOMMU groups"},
@@ -53,7 +53,7 @@ func TestPlanFromACaptureMarksWhatItLacks(t *testing.T) {
 }
 
 func TestPlanFromASnapshotJudgesByItsFacts(t *testing.T) {
-	snapshot, err := os.ReadFile("../../internal/capture/testdata/version1.json")
+	snapshot, err := os.ReadFile("../../internal/host/capture/testdata/version1.json")
 	if err != nil {
 		t.Fatal(err)
 	}

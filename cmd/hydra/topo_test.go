@@ -61,7 +61,7 @@ func TestEveryOutputOfASnapshotEqualsItsHosts(t *testing.T) {
 }
 
 func TestAnonymizingASnapshotKeepsItsPaths(t *testing.T) {
-	const original = "../../internal/capture/testdata/version1.json"
+	const original = "../../internal/host/capture/testdata/version1.json"
 	file := filepath.Join(t.TempDir(), "report.json")
 	stdoutOf(t, "", "snapshot", "--anonymize", "--from", original, file)
 	before, _ := os.ReadFile(original)
@@ -78,7 +78,7 @@ func TestAnonymizingASnapshotKeepsItsPaths(t *testing.T) {
 
 func TestTopoAndSnapshotRefuseBadInput(t *testing.T) {
 	dir := t.TempDir()
-	const listing = "../../internal/capture/testdata/two-gpus.lspci.txt"
+	const listing = "../../internal/host/capture/testdata/two-gpus.lspci.txt"
 	for _, c := range []struct {
 		args []string
 		want string

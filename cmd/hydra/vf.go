@@ -6,11 +6,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hydra/internal/base/text"
 	"hydra/internal/change"
+	"hydra/internal/change/policy"
 	"hydra/internal/host"
-	"hydra/internal/manual"
-	"hydra/internal/policy"
 	"hydra/vf"
+	"hydra/vf/manage"
 	"hydra/vm"
 )
 
@@ -38,8 +39,8 @@ func newVFCreateCommand() *cobra.Command {
 		Example: "  sudo hydra vf create ens1 --count 4 --vlan 100 --persist\n  sudo hydra vf create mlx5_0 --count 8 --guid-range 02:00:00:00:00:00:01:00",
 		Args:    cobra.ExactArgs(1),
 	}
-	var create manual.Create
-	parsedFlag(cmd, "count", "N", "number of VFs", policy.Between(1, mostVFs), func(count int) { create.Count = count })
+	var create manage.Create
+	parsedFlag(cmd, "count", "N", "number of VFs", text.Between(1, mostVFs), func(count int) { create.Count = count })
 	settingsFlags(cmd, &create.Settings)
 	useRange := func(identities policy.Range) { create.Identities = identities }
 	parsedFlag(cmd, "mac-range", "RANGE", "MACs for the VFs in order: FIRST..LAST, or FIRST alone", policy.ParseMACRange, useRange)
@@ -68,14 +69,14 @@ func newVFSetCommand() *cobra.Command {
 		Example: "  sudo hydra vf set ens1 0 --mac 02:00:00:00:00:01 --vlan 100 --trust on",
 		Args:    cobra.ExactArgs(2),
 	}
-	var set manual.Set
+	var set manage.Set
 	settingsFlags(cmd, &set.Settings)
 	cmd.Flags().BoolVar(&set.WhileInUse, "while-in-use", false, "change the policy even though a VM or the host uses the VF")
 	persistFlag(cmd, &set.Persist)
 	changer := newChanger(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		set.PF = args[0]
-		if set.Index, err = policy.Between(0, mostVFs)(args[1]); err != nil {
+		if set.Index, err = text.Between(0, mostVFs)(args[1]); err != nil {
 			return withHelpHint(cmd, fmt.Errorf("the VF's index: %w", err))
 		}
 		if set.Settings == (vf.Settings{}) && !set.Persist {
@@ -98,7 +99,7 @@ func newVFDeleteCommand() *cobra.Command {
 	changer := newChanger(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return withAnyLibvirt(cmd.Context(), func(conn *vm.Conn) error {
-			return changer.run(conn, func(state *host.State) (*change.Plan, error) { return manual.Delete(state, args[0]) })
+			return changer.run(conn, func(state *host.State) (*change.Plan, error) { return manage.Delete(state, args[0]) })
 		})
 	}
 	return cmd

@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"hydra/internal/change"
-	"hydra/internal/firmware"
 	"hydra/internal/host"
-	"hydra/internal/manual"
+	"hydra/vf/firmware"
+	"hydra/vf/manage"
 )
 
 func newVFFirmwareCommand() *cobra.Command {
@@ -33,7 +33,7 @@ func newVFFirmwareCommand() *cobra.Command {
 			return showFirmware(cmd, args[0], *changer.output)
 		}
 		return changer.run(nil, func(state *host.State) (*change.Plan, error) {
-			return manual.SetFirmware(cmd.Context(), state, args[0], wanted)
+			return manage.SetFirmware(cmd.Context(), state, args[0], wanted)
 		})
 	}
 	return cmd

@@ -11,10 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hydra/internal/change/steps"
 	"hydra/internal/host"
-	"hydra/internal/manual"
-	"hydra/internal/steps"
 	"hydra/vf"
+	"hydra/vf/manage"
 )
 
 func newVFListCommand() *cobra.Command {
@@ -30,7 +30,7 @@ func newVFListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		listing, err := manual.List(state, strings.Join(args, ""))
+		listing, err := manage.List(state, strings.Join(args, ""))
 		if err != nil {
 			return err
 		}
@@ -43,7 +43,7 @@ func newVFListCommand() *cobra.Command {
 	return cmd
 }
 
-func writeListing(w io.Writer, listing *manual.Listing) {
+func writeListing(w io.Writer, listing *manage.Listing) {
 	if len(listing.PFs) == 0 {
 		fmt.Fprintln(w, "This host has no SR-IOV NIC. `hydra softroce up` gives it RDMA without one.")
 		return
@@ -69,7 +69,7 @@ func writeListing(w io.Writer, listing *manual.Listing) {
 	}
 }
 
-func describePF(pf manual.PF) string {
+func describePF(pf manage.PF) string {
 	names := strings.Fields(strings.Join(slices.Concat([]string{pf.Interface}, pf.RDMA, []string{pf.Address}), " "))
 	facts := []string{cmp.Or(pf.Driver, "no driver"), pf.LinkType}
 	if pf.Up != nil {

@@ -9,7 +9,7 @@ import (
 
 	"hydra/internal/change"
 	"hydra/internal/host"
-	"hydra/internal/manual"
+	"hydra/vf/manage"
 	"hydra/vm"
 )
 
@@ -34,7 +34,7 @@ func newVMListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			machines := manual.VMs(state)
+			machines := manage.VMs(state)
 			if *output == "json" {
 				return writeJSON(cmd.OutOrStdout(), map[string]any{"schema": 1, "vms": machines})
 			}
@@ -53,7 +53,7 @@ func newVMListCommand() *cobra.Command {
 	return cmd
 }
 
-func describeDevices(machine manual.VM) string {
+func describeDevices(machine manage.VM) string {
 	var names []string
 	for _, device := range machine.Devices {
 		switch {
@@ -80,7 +80,7 @@ func newVMAttachCommand() *cobra.Command {
 		Example: "  sudo hydra vm attach train 3b:00.0\n  sudo hydra vm attach train nearest --vlan 100\n  sudo hydra vm attach train ens1/2",
 		Args:    cobra.ExactArgs(2),
 	}
-	var attach manual.Attach
+	var attach manage.Attach
 	cmd.Flags().BoolVar(&attach.Whole, "whole", false, "attach the PF itself, not one of its VFs")
 	settingsFlags(cmd, &attach.Settings)
 	changer := newChanger(cmd)
@@ -100,13 +100,13 @@ func newVMDetachCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(2),
 	}
 	changer := newChanger(cmd)
-	cmd.Flags().DurationVar(&changer.options.Patience, "timeout", change.DefaultPatience, "how long the guest may take to let go")
+	cmd.Flags().DurationVar(&changer.options.DetachTimeout, "timeout", change.DefaultDetachTimeout, "how long the guest may take to let go")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if changer.options.Patience <= 0 {
+		if changer.options.DetachTimeout <= 0 {
 			return withHelpHint(cmd, errors.New("--timeout must be longer than zero, such as 1m"))
 		}
 		return withLibvirt(cmd.Context(), func(conn *vm.Conn) error {
-			return changer.run(conn, func(state *host.State) (*change.Plan, error) { return manual.Detach(state, args[0], args[1]) })
+			return changer.run(conn, func(state *host.State) (*change.Plan, error) { return manage.Detach(state, args[0], args[1]) })
 		})
 	}
 	return cmd

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hydra/internal/guest"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/text"
 	"hydra/labs"
 	"hydra/vm"
 )
@@ -66,11 +66,11 @@ func newVMExecCommand() *cobra.Command {
 	})
 }
 
-func relay(w io.Writer, text string) {
+func relay(w io.Writer, output string) {
 	if isTerminalStream(w) {
-		text = guest.Printable(text)
+		output = text.Lines(output)
 	}
-	fmt.Fprint(w, text)
+	fmt.Fprint(w, output)
 }
 
 func newVMSSHCommand() *cobra.Command {

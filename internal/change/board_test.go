@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"hydra/internal/change/journal"
+	"hydra/internal/change/steps"
 	"hydra/internal/host"
-	"hydra/internal/journal"
-	"hydra/internal/steps"
 )
 
 // board is a machine whose only state is a set of switches. It stands for no

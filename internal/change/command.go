@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"hydra/internal/change/journal"
 	"hydra/internal/host"
-	"hydra/internal/journal"
 	"hydra/vm"
 )
 
@@ -14,8 +14,8 @@ import (
 type Options struct {
 	DryRun bool
 	Report Report
-	// Patience is how long a guest may take to let go of a device.
-	Patience time.Duration
+	// DetachTimeout is how long a guest may take to let go of a device.
+	DetachTimeout time.Duration
 }
 
 // Plan is what one command changes.
@@ -119,9 +119,9 @@ func (m Machine) planFor(ctx context.Context, session *Session, makePlan func(*h
 			return state, plan, err
 		}
 		if plan.Release && len(plan.Steps) == 0 {
-			return state, plan, session.TakeOver(plan.Owner)
+			return state, plan, session.SetOwner(plan.Owner)
 		}
-		if recovered, err := session.ActAs(ctx, plan.Owner); err != nil || !recovered {
+		if recovered, err := session.RecoverAs(ctx, plan.Owner); err != nil || !recovered {
 			return state, plan, err
 		}
 	}

@@ -3,9 +3,9 @@ package change
 import (
 	"context"
 
+	"hydra/internal/change/journal"
+	"hydra/internal/change/steps"
 	"hydra/internal/host"
-	"hydra/internal/journal"
-	"hydra/internal/steps"
 	"hydra/vm"
 )
 

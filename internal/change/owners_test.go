@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"hydra/internal/change/journal"
+	"hydra/internal/change/steps"
 	"hydra/internal/host"
-	"hydra/internal/journal"
-	"hydra/internal/steps"
 )
 
 var sharedPF = []journal.Key{links("pf")[0].Key}
@@ -73,7 +73,7 @@ func TestOnlyAPurgeDeletesDisksAndCutsPower(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := errors.Join(session.TakeOver("lab"), session.Release(t.Context(), true), session.Close()); err != nil || b.grace != 0 {
+	if err := errors.Join(session.SetOwner("lab"), session.Release(t.Context(), true), session.Close()); err != nil || b.grace != 0 {
 		t.Errorf("a purge gives a guest %s: %v", b.grace, err)
 	}
 	b.expect("", "")

@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 	"testing"
 
+	"hydra/internal/change/journal"
+	"hydra/internal/change/steps"
 	"hydra/internal/host"
-	"hydra/internal/journal"
-	"hydra/internal/steps"
 )
 
 func refuse() error { return errors.New("refused") }

@@ -12,14 +12,14 @@ import (
 	"syscall"
 	"time"
 
-	"hydra/internal/journal"
-	"hydra/internal/problem"
-	"hydra/internal/steps"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/journal"
+	"hydra/internal/change/steps"
 	"hydra/vm"
 )
 
-// DefaultPatience is how long a guest may take to let go of a device.
-const DefaultPatience = 30 * time.Second
+// DefaultDetachTimeout is how long a guest may take to let go of a device.
+const DefaultDetachTimeout = 30 * time.Second
 
 // A guest that is being rolled back has only just been started.
 const rollbackGrace = 15 * time.Second
@@ -42,23 +42,23 @@ func (m Machine) Begin(ctx context.Context, options Options) (*Session, error) {
 		return nil, err
 	}
 	s := &Session{report: options.Report}
-	s.host = &steps.Host{Libvirt: m.Libvirt, Grace: steps.ShutdownGrace, Patience: cmp.Or(options.Patience, DefaultPatience), Warn: say}
+	s.host = &steps.Host{Libvirt: m.Libvirt, Grace: steps.ShutdownGrace, DetachTimeout: cmp.Or(options.DetachTimeout, DefaultDetachTimeout), Warn: say}
 	s.run = &journal.Run{Journal: opened, Catalog: m.Catalog(s.host), Report: s.reportStep}
 	return s, nil
 }
 
-// ActAs sets whose changes follow, and takes back what a killed run of that
+// RecoverAs sets whose changes follow, and takes back what a killed run of that
 // owner left half done. It reports whether there was any such thing.
-func (s *Session) ActAs(ctx context.Context, owner string) (recovered bool, err error) {
-	if err := s.TakeOver(owner); err != nil {
+func (s *Session) RecoverAs(ctx context.Context, owner string) (recovered bool, err error) {
+	if err := s.SetOwner(owner); err != nil {
 		return false, err
 	}
 	return s.run.Recover(ctx)
 }
 
-// TakeOver is ActAs for a run that goes on to Release, which takes back what
+// SetOwner is RecoverAs for a run that goes on to Release, which takes back what
 // was left half done in its proper turn.
-func (s *Session) TakeOver(owner string) error {
+func (s *Session) SetOwner(owner string) error {
 	s.run.Owner = owner
 	return s.run.Forget(steps.Transient)
 }

@@ -4,7 +4,7 @@ import (
 	"io/fs"
 	"strings"
 
-	"hydra/internal/sysfs"
+	"hydra/internal/base/sysfs"
 )
 
 // Edited returns the tree with edits of the form NAME=CONTENT|NAME=CONTENT, which

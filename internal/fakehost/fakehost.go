@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"hydra/internal/sysfs"
+	"hydra/internal/base/sysfs"
 )
 
 // Host is a machine being built. Its Tree is what topology.Read takes.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 	"hydra/topology"
 )
 
@@ -13,7 +13,7 @@ import (
 // device, or a PCI address with or without its domain. It returns nil for none.
 func (s *State) Find(name string) *topology.Device {
 	name = strings.TrimSpace(name)
-	address := FullAddress(name)
+	address := topology.FullAddress(name)
 	for _, device := range s.Topology.Devices {
 		isRDMA := func(rdma *topology.RDMADevice) bool { return rdma.Name == name }
 		if device.Address == address || slices.Contains(device.Netdevs, name) || slices.ContainsFunc(device.RDMA, isRDMA) {
@@ -21,24 +21,6 @@ func (s *State) Find(name string) *topology.Device {
 		}
 	}
 	return nil
-}
-
-// FullAddress returns a PCI address as sysfs writes it, or "". It also takes
-// libvirt's pci_0000_3b_00_0 and NVML's eight-digit domain.
-func FullAddress(text string) string {
-	text = strings.ToLower(text)
-	if rest, ok := strings.CutPrefix(text, "pci_"); ok {
-		text = strings.Replace(strings.Replace(rest, "_", ":", 2), "_", ".", 1)
-	}
-	if strings.Count(text, ":") == 1 {
-		text = "0:" + text
-	}
-	var domain, bus, slot, function uint
-	var extra string
-	if n, _ := fmt.Sscanf(text, "%x:%x:%x.%x%s", &domain, &bus, &slot, &function, &extra); n != 4 || domain > 0xffffffff || bus > 0xff || slot > 0x1f || function > 7 {
-		return ""
-	}
-	return fmt.Sprintf("%04x:%02x:%02x.%x", domain, bus, slot, function)
 }
 
 // FindNIC is Find for a network PF, and says what there is when it finds none.
@@ -79,3 +61,25 @@ func (s *State) ShortName(device *topology.Device) string {
 	}
 	return device.Address
 }
+
+// HasRDMA says whether a NIC can be relied on for RDMA in hardware.
+func (s *State) HasRDMA(nic *topology.Device) bool {
+	return s.Topology.RDMASupport(nic) == topology.RDMAPresent
+}
+
+// IsInfiniBand says whether a PF's link layer is InfiniBand.
+func (s *State) IsInfiniBand(pf *topology.Device) bool {
+	if _, link := s.Network.Port(pf.Address); link != nil {
+		return link.InfiniBand
+	}
+	for _, device := range pf.RDMA {
+		for _, port := range device.Ports {
+			if port.LinkLayer == "InfiniBand" {
+				return true
+			}
+		}
+	}
+	return pf.Class>>8 == classInfiniBand
+}
+
+const classInfiniBand = 0x0207

@@ -54,8 +54,8 @@ type Interface struct {
 	PermanentMAC string `json:"permanent_mac,omitempty"`
 	// AnswersAnyARP says that it also answers for the addresses of other interfaces.
 	AnswersAnyARP bool `json:"answers_any_arp,omitempty"`
-	// Lifeline says how the host depends on it, such as "the default route".
-	Lifeline string `json:"lifeline,omitempty"`
+	// ManagementPath says how the host depends on it, such as "the default route".
+	ManagementPath string `json:"lifeline,omitempty"`
 }
 
 // AddressesIn returns those of its addresses that lie in a subnet.
@@ -204,7 +204,7 @@ func ObserveInterfaces() (*Network, map[int]*Interface, error) {
 			link.Addresses = append(link.Addresses, address.IPNet.String())
 		}
 	}
-	return network, byIndex, markLifelines(network, byIndex)
+	return network, byIndex, markManagementPaths(network, byIndex)
 }
 
 // listLinks does not ask for VFs, unlike the library's LinkList, which fails

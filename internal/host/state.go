@@ -12,9 +12,9 @@ import (
 	"slices"
 	"strings"
 
-	"hydra/internal/journal"
-	"hydra/internal/problem"
-	"hydra/internal/sysfs"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/sysfs"
+	"hydra/internal/change/journal"
 	"hydra/topology"
 	"hydra/vf"
 	"hydra/vm"

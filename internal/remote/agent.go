@@ -12,7 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/supervise"
 )
 
 // Agent is hydra running as root on a host, for as long as one command lasts.
@@ -68,7 +69,7 @@ func (s *Survey) Start(ctx context.Context) (*Agent, error) {
 func (a *Agent) listen(output *bufio.Reader) (started bool) {
 	for !started {
 		line, err := output.ReadString('\n')
-		if started = line == Started+"\n"; err != nil {
+		if started = line == supervise.Started+"\n"; err != nil {
 			return false
 		}
 	}

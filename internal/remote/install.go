@@ -13,7 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/supervise"
 )
 
 // ProgramDir is where a host keeps the copies of hydra that it was given.
@@ -54,7 +55,7 @@ type Survey struct {
 
 // These are single lines, since a login shell may be csh.
 const (
-	surveyScript = `echo; echo ` + Started + `; echo "system=$(uname -sm)"; echo "boot=$(cat /proc/sys/kernel/random/boot_id)"; echo "uid=$(id -u)"; ` +
+	surveyScript = `echo; echo ` + supervise.Started + `; echo "system=$(uname -sm)"; echo "boot=$(cat /proc/sys/kernel/random/boot_id)"; echo "uid=$(id -u)"; ` +
 		`[ "$(id -u)" = 0 ] || refusal=$(sudo -n true 2>&1) || echo sudo=refused: $refusal; echo "checksum=$(sha256sum 2>/dev/null <"$1")"; ` +
 		`for d in /usr/local /usr/local/libexec ` + ProgramDir + ` "$1"; do ` +
 		`find -H "$d" -maxdepth 0 \( -not -user 0 -o -perm -002 -o -perm -020 -not -group 0 \) -printf 'open=%p\n' 2>/dev/null; done; true`
@@ -69,16 +70,16 @@ var machines = map[string]string{"amd64": "x86_64", "arm64": "aarch64"}
 
 // Survey finds whatever would keep the program from running there as root.
 func (h *Host) Survey(ctx context.Context, program *Program) (*Survey, error) {
-	const patience = time.Minute
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	const timeout = time.Minute
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	output, _, err := finish(ctx, h.command(ctx, "sh", "-c", surveyScript, "sh", program.copyPath()))
 	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, h.explain("no answer within " + patience.String())
+		return nil, h.explain("no answer within " + timeout.String())
 	} else if err != nil {
 		return nil, err
 	}
-	_, printed, started := strings.Cut(output, Started)
+	_, printed, started := strings.Cut(output, supervise.Started)
 	if !started {
 		return nil, h.explain(output)
 	}

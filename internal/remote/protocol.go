@@ -6,7 +6,7 @@ import (
 	"io"
 	"sync"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 )
 
 // AgentCommand is the hidden command with which hydra serves another.

@@ -10,22 +10,6 @@ import (
 	"time"
 )
 
-// Supervisor is a script that ends its command when its own input closes, which
-// sshd does not. It first prints Started.
-const Supervisor = `exec 3<&0
-printf ` + Started + `
-"$@" </dev/null 3<&- &
-command=$!
-{ read -r _ <&3; kill $command; } >/dev/null 2>&1 &
-watcher=$!
-wait $command
-status=$?
-kill $watcher 2>/dev/null
-exit $status`
-
-// Started follows whatever a login script prints.
-const Started = "+hydra+"
-
 const exitNotFound = 127
 
 // Local returns everything that a command printed. It is terminated if ctx ends.

@@ -9,7 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/supervise"
 )
 
 func TestALostConnectionCancelsACallAndWaitsForItsEnd(t *testing.T) {
@@ -36,7 +37,7 @@ func FuzzServe(f *testing.F) {
 		var out bytes.Buffer
 		echo := Handle(func(_ context.Context, text string, _ func(any)) (string, error) { return text, nil })
 		_ = Serve(t.Context(), strings.NewReader(input), &out, map[string]Handler{"echo": echo})
-		for line := range strings.Lines(strings.TrimPrefix(out.String(), "\n"+Started+"\n")) {
+		for line := range strings.Lines(strings.TrimPrefix(out.String(), "\n"+supervise.Started+"\n")) {
 			var reply frame
 			if json.Unmarshal([]byte(line), &reply) != nil || !reply.Done || (reply.Body == nil) == (reply.Failure == nil) {
 				t.Errorf("answered %q", line)

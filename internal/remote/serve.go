@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"sync"
+
+	"hydra/internal/base/supervise"
 )
 
 // Handler answers one kind of call. It may emit events from any goroutine.
@@ -25,7 +27,7 @@ func Handle[Request, Reply any](answer func(ctx context.Context, request Request
 // Serve answers calls, several at once, until its input ends. Those under way are
 // then cancelled and waited for, so a lost connection is like a Ctrl-C.
 func Serve(ctx context.Context, in io.Reader, out io.Writer, handlers map[string]Handler) error {
-	if _, err := io.WriteString(out, "\n"+Started+"\n"); err != nil {
+	if _, err := io.WriteString(out, "\n"+supervise.Started+"\n"); err != nil {
 		return err
 	}
 	var calls sync.WaitGroup

@@ -14,7 +14,8 @@ import (
 	"al.essio.dev/pkg/shellescape"
 	"golang.org/x/term"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/supervise"
 )
 
 // ThisMachine is the destination that needs no ssh.
@@ -63,14 +64,14 @@ func (h *Host) Run(ctx context.Context, command ...string) (string, int, error) 
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
 		options = noPrompts()
 	}
-	cmd := h.ssh(ctx, options, shellescape.QuoteCommand(append([]string{"sh", "-c", Supervisor, "sh"}, command...)))
+	cmd := h.ssh(ctx, options, shellescape.QuoteCommand(append([]string{"sh", "-c", supervise.Script, "sh"}, command...)))
 	input, err := cmd.StdinPipe()
 	if err != nil {
 		return "", 0, err
 	}
 	defer input.Close()
 	output, exitCode, err := finish(ctx, cmd)
-	_, printed, started := strings.Cut(output, Started)
+	_, printed, started := strings.Cut(output, supervise.Started)
 	if err == nil && (!started || exitCode == exitSSHFailed) {
 		err = h.explain(output)
 	}

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"unicode"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 )
 
 func FuzzRead(f *testing.F) {

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"hydra/gpudirect/internal/memory"
-	"hydra/internal/plain"
+	"hydra/internal/base/text"
 )
 
 // Row is the average bandwidth, or the typical latency, at one message size.
@@ -170,5 +170,5 @@ func diagnose(output string, exitCode int) *failure {
 		return &failure{Cause: "perftest did not finish in time", Fix: "check that the peer still runs, that the MTU is the same along the path, and that no other interface answers ARP for either end"}
 	}
 	lines := strings.Split(strings.TrimSpace(output), "\n")
-	return &failure{Cause: fmt.Sprintf("perftest ended with status %d: %s", exitCode, plain.Line(strings.TrimSpace(lines[len(lines)-1]))), Fix: "run ib_write_bw by hand on both sides to see more"}
+	return &failure{Cause: fmt.Sprintf("perftest ended with status %d: %s", exitCode, text.Line(strings.TrimSpace(lines[len(lines)-1]))), Fix: "run ib_write_bw by hand on both sides to see more"}
 }

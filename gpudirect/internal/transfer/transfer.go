@@ -18,7 +18,7 @@ import (
 
 	"hydra/gpudirect/internal/memory"
 	"hydra/gpudirect/internal/verbs"
-	"hydra/internal/poll"
+	"hydra/internal/base/poll"
 )
 
 // The files in an end's folder.

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"hydra/internal/guest"
-	"hydra/internal/plain"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/text"
+	"hydra/vm/guest"
 )
 
 // Path returns the file that the lab means by a name.
@@ -79,10 +79,10 @@ func (l *Lab) load(key string, source Text, check func(string) error) (string, e
 	} else if len(data) > maxBytes {
 		return "", problem.Input(fmt.Sprintf("%s is larger than %d KiB, the limit for `%s`", path, maxBytes>>10, key), "check that it is the file you meant")
 	}
-	// A script with CRLF would not start.
-	text := strings.TrimLeft(strings.ReplaceAll(plain.Decode(data), "\r\n", "\n"), "\n")
-	if err = cmp.Or(err, check(text)); err != nil {
+	content := strings.TrimLeft(text.DecodeScript(data), "\n")
+	err = cmp.Or(err, check(content))
+	if err != nil {
 		return "", problem.Input(path+": "+err.Error(), "")
 	}
-	return text, nil
+	return content, nil
 }

@@ -6,10 +6,10 @@ import (
 	"net/netip"
 
 	"hydra/gpudirect"
-	"hydra/internal/guest"
-	"hydra/internal/policy"
+	"hydra/internal/change/policy"
 	"hydra/labs/internal/placement"
 	"hydra/vf"
+	"hydra/vm/guest"
 )
 
 // Version is the newest format that this hydra reads.

@@ -14,7 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 	"hydra/vf"
 )
 

@@ -17,8 +17,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"hydra/internal/plain"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/text"
 )
 
 // What a lab file may hold.
@@ -71,11 +71,11 @@ func readLimited(path string) ([]byte, error) {
 }
 
 // Parse is Load for text. The name is used in messages.
-func Parse(name string, text []byte) (*Lab, error) {
-	if len(text) > maxBytes {
+func Parse(name string, data []byte) (*Lab, error) {
+	if len(data) > maxBytes {
 		return nil, problem.Input(fmt.Sprintf("%s is larger than %d KiB, the limit for a lab file", name, maxBytes>>10), "check that it is the file you meant")
 	}
-	root, err := decode(name, strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(plain.Decode(text)))
+	root, err := decode(name, text.Decode(data))
 	if err != nil {
 		return nil, err
 	}
@@ -172,7 +172,7 @@ func firstBadLine(text string, failure error) int {
 // brief makes a message that repeats the file fit for one line of a terminal.
 func brief(message string) string {
 	const keptAtEachEnd = 200
-	runes := []rune(plain.Line(strings.ReplaceAll(message, "\n ", "")))
+	runes := []rune(text.Line(strings.ReplaceAll(message, "\n ", "")))
 	if len(runes) > 2*keptAtEachEnd {
 		runes = slices.Replace(runes, keptAtEachEnd, len(runes)-keptAtEachEnd, '…')
 	}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/docker/go-units"
 
-	"hydra/internal/host"
-	"hydra/internal/policy"
+	"hydra/internal/base/text"
+	"hydra/internal/change/policy"
 	"hydra/labs/internal/placement"
 	"hydra/topology"
 )
@@ -18,15 +18,15 @@ import (
 func machineFields(machine *VM) fields {
 	return fields{
 		"image":     func(c cursor) { machine.Image = readImage(c) },
-		"cpus":      into(&machine.CPUs, policy.Between(1, maxCPUsPerVM)),
+		"cpus":      into(&machine.CPUs, text.Between(1, maxCPUsPerVM)),
 		"memory":    into(&machine.Memory, sizeAtLeast(128*units.MiB)),
 		"disk":      into(&machine.Disk, sizeAtLeast(units.MiB)),
 		"gpus":      func(c cursor) { machine.GPUs = readGPUs(c) },
 		"require":   func(c cursor) { machine.Require = readRequirement(c) },
 		"firmware":  into(&machine.Firmware, oneOf("auto", UEFI, BIOS)),
 		"hugepages": into(&machine.PageSize, parsePageSize),
-		"pinning": scalar(func(text string) error {
-			pinned, err := policy.ParseSwitch(text)
+		"pinning": scalar(func(typed string) error {
+			pinned, err := text.ParseSwitch(typed)
 			machine.Pinning = &pinned
 			return err
 		}),
@@ -72,14 +72,14 @@ func parseChecksum(text string) (string, error) {
 func readGPUs(c cursor) []string {
 	if !c.isList() && !strings.ContainsAny(c.node.Value, ":_") {
 		var count int
-		into(&count, policy.Between(0, maxGPUsPerVM))(c)
+		into(&count, text.Between(0, maxGPUsPerVM))(c)
 		return slices.Repeat([]string{AnyGPU}, count)
 	}
-	gpus := list(c, func(text string) (string, error) {
-		if address := host.FullAddress(text); address != "" || strings.EqualFold(text, "any") {
+	gpus := list(c, func(typed string) (string, error) {
+		if address := topology.FullAddress(typed); address != "" || strings.EqualFold(typed, "any") {
 			return address, nil
 		}
-		return "", fmt.Errorf("%q is neither a PCI address, such as 3b:00.0, nor `any`; `hydra topo` lists the GPUs", text)
+		return "", fmt.Errorf("%q is neither a PCI address, such as 3b:00.0, nor `any`; `hydra topo` lists the GPUs", typed)
 	})
 	if len(gpus) > maxGPUsPerVM {
 		c.fail("a VM can have %d GPUs at most, not %d", maxGPUsPerVM, len(gpus))
@@ -99,14 +99,14 @@ func readRequirement(c cursor) (require placement.Requirement) {
 	return require
 }
 
-func parsePageSize(text string) (uint64, error) {
-	if on, err := policy.ParseSwitch(text); err == nil && !on {
+func parsePageSize(typed string) (uint64, error) {
+	if on, err := text.ParseSwitch(typed); err == nil && !on {
 		return 0, nil
 	}
-	if size, err := sizeAtLeast(units.MiB)(text); err == nil && (size == 2*units.MiB || size == units.GiB) {
+	if size, err := sizeAtLeast(units.MiB)(typed); err == nil && (size == 2*units.MiB || size == units.GiB) {
 		return size, nil
 	}
-	return 0, fmt.Errorf("%q is not a size of huge page; write 2MiB, 1GiB or off", text)
+	return 0, fmt.Errorf("%q is not a size of huge page; write 2MiB, 1GiB or off", typed)
 }
 
 // check finds keys that are valid alone but not together.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"hydra/internal/guest"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 	"hydra/labs/internal/placement"
+	"hydra/vm/guest"
 )
 
 const (

@@ -10,7 +10,8 @@ import (
 
 	"github.com/docker/go-units"
 
-	"hydra/internal/policy"
+	"hydra/internal/base/text"
+	"hydra/internal/change/policy"
 	"hydra/vf"
 )
 
@@ -91,13 +92,13 @@ func (c cursor) fromLaterVersion() bool {
 	return version > Version
 }
 
-func (r *reader) parseManagement(text string) (Management, error) {
-	if on, err := policy.ParseSwitch(text); err == nil || strings.EqualFold(text, "auto") {
+func (r *reader) parseManagement(typed string) (Management, error) {
+	if on, err := text.ParseSwitch(typed); err == nil || strings.EqualFold(typed, "auto") {
 		return Management{Off: err == nil && !on}, nil
 	}
-	subnet, err := parseSubnet(text)
+	subnet, err := parseSubnet(typed)
 	if err != nil {
-		return Management{}, fmt.Errorf("%q is not auto, off, or an IPv4 subnet such as 10.99.0.0/24", text)
+		return Management{}, fmt.Errorf("%q is not auto, off, or an IPv4 subnet such as 10.99.0.0/24", typed)
 	}
 	for _, network := range r.lab.Networks {
 		if network.Subnet.Overlaps(subnet) {
@@ -201,8 +202,8 @@ func (r *reader) readNIC(c cursor, machine *VM) {
 		return
 	}
 	once := func(parse func(string) (string, error), store func(string)) func(cursor) {
-		return scalar(func(text string) error {
-			value, err := parse(text)
+		return scalar(func(typed string) error {
+			value, err := parse(typed)
 			if err != nil {
 				return err
 			}
@@ -213,7 +214,7 @@ func (r *reader) readNIC(c cursor, machine *VM) {
 	known := policyFields(&nic.Policy)
 	known["network"] = func(cursor) {}
 	known["pf"] = into(&nic.PF, parseText)
-	known["whole"] = into(&nic.Whole, policy.ParseSwitch)
+	known["whole"] = into(&nic.Whole, text.ParseSwitch)
 	known["mac"] = once(policy.ParseMAC, func(mac string) { nic.Policy.MAC = &mac })
 	known["guid"] = once(policy.ParseGUID, func(guid string) { nic.Policy.NodeGUID, nic.Policy.PortGUID = &guid, &guid })
 	known["address"] = r.addressField(&nic.Address, network, machine.Name)

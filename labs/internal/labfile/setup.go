@@ -11,7 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"hydra/internal/guest"
+	"hydra/vm/guest"
 )
 
 var (

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"hydra/gpudirect"
-	"hydra/internal/policy"
+	"hydra/internal/base/text"
 )
 
 func thresholdFields(thresholds *gpudirect.Thresholds) fields {
@@ -19,8 +19,8 @@ func thresholdFields(thresholds *gpudirect.Thresholds) fields {
 	}
 }
 
-func parsePercent(text string) (*int, error) {
-	percent, err := policy.Between(0, 100)(strings.TrimSuffix(text, "%"))
+func parsePercent(typed string) (*int, error) {
+	percent, err := text.Between(0, 100)(strings.TrimSuffix(typed, "%"))
 	return &percent, err
 }
 

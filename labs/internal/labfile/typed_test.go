@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"hydra/internal/plain"
+	"hydra/internal/base/text"
 )
 
 // encodings returns the text as Windows may save it.
@@ -65,7 +65,7 @@ func TestInvisibleCharactersGoNoFurther(t *testing.T) {
 		`user_data: "#cloud-config\n\"\\e[2J\""`, "cpus: 1\n" + `  "a\e[2J": {cpus: 0}`, "cpus: " + strings.Repeat("9", 5000),
 	} {
 		_, err := Parse("lab.yaml", []byte(minimal+"    "+entry))
-		if err == nil || !strings.Contains(err.Error(), "lab.yaml:") || plain.Lines(err.Error()) != err.Error() || len(err.Error()) > 1000 {
+		if err == nil || !strings.Contains(err.Error(), "lab.yaml:") || text.Lines(err.Error()) != err.Error() || len(err.Error()) > 1000 {
 			t.Errorf("%.80s: got %q", entry, err)
 		}
 	}

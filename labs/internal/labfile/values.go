@@ -9,7 +9,7 @@ import (
 
 	"github.com/docker/go-units"
 
-	"hydra/internal/plain"
+	"hydra/internal/base/text"
 )
 
 // Names end up in host names, file names and libvirt's XML.
@@ -26,11 +26,11 @@ func CheckName(name string) error {
 func parseName(text string) (string, error) { return text, CheckName(text) }
 
 // parseText takes a file's or a device's name, which ends up in XML and on terminals.
-func parseText(text string) (string, error) {
-	if plain.Line(text) != text {
-		return "", fmt.Errorf("%q has a line break or an invisible character; remove it", text)
+func parseText(typed string) (string, error) {
+	if text.Line(typed) != typed {
+		return "", fmt.Errorf("%q has a line break or an invisible character; remove it", typed)
 	}
-	return text, nil
+	return typed, nil
 }
 
 func parseFile(text string) (Text, error) {

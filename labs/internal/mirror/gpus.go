@@ -6,14 +6,13 @@ import (
 
 	"github.com/docker/go-units"
 
-	"hydra/internal/gpumodel"
 	"hydra/topology"
 )
 
 // cliques groups NVIDIA's GPUs by host bridge, within which the driver allows
 // peer-to-peer traffic on bare metal. A GPU that is alone there gets none.
 func cliques(devices []Device) map[*topology.Device]*int {
-	gpus := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return d.Kind != topology.KindGPU || d.VendorID != gpumodel.NVIDIA })
+	gpus := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return d.Kind != topology.KindGPU || d.VendorID != topology.VendorNVIDIA })
 	of, count := map[*topology.Device]*int{}, 0
 	for i, gpu := range gpus {
 		at := slices.IndexFunc(gpus[:i], func(earlier Device) bool { return sameHostBridge(earlier.Device, gpu.Device) })

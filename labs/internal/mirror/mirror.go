@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 	"hydra/topology"
 	"hydra/vm"
 )

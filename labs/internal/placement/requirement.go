@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	"hydra/internal/gpumodel"
 	"hydra/topology"
 )
 
@@ -42,7 +41,7 @@ func (r Requirement) Unmet(gpu *topology.Device, port Port) string {
 		return ""
 	case !port.RDMA:
 		return "that NIC has no RDMA of its own"
-	case gpumodel.Of(gpu).Lacks():
+	case gpu.GPUClass().LacksGPUDirect():
 		return "NVIDIA's driver offers no GPUDirect RDMA on that GPU"
 	case route.NCCLNearEnough == nil || !*route.NCCLNearEnough:
 		return fmt.Sprintf("their path is %s, on which NCCL does not use GPUDirect", path)

@@ -6,10 +6,10 @@ import (
 	"net/netip"
 	"slices"
 
-	"hydra/internal/identity"
-	"hydra/internal/persist"
-	"hydra/internal/policy"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/identity"
+	"hydra/internal/change/persist"
+	"hydra/internal/change/policy"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 )

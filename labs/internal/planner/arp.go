@@ -4,8 +4,8 @@ import (
 	"maps"
 	"slices"
 
-	"hydra/internal/journal"
-	"hydra/internal/steps"
+	"hydra/internal/change/journal"
+	"hydra/internal/change/steps"
 )
 
 // planARP keeps the lab's interfaces from answering for an endpoint on another.
@@ -13,10 +13,10 @@ import (
 func (p *planner) planARP() error {
 	for _, name := range slices.Sorted(maps.Keys(p.links)) {
 		link := p.links[name]
-		if link.Lifeline == "" {
+		if link.ManagementPath == "" {
 			p.narrowARP(link.target(), name, link.AnswersAnyARP)
 		} else if link.AnswersAnyARP && p.hasEndpointBeside(link.target()) {
-			p.note("%s may answer ARP for the host's RDMA address, and is left alone as it carries %s; if RDMA fails where ping works, set its arp_ignore to 1", name, link.Lifeline)
+			p.note("%s may answer ARP for the host's RDMA address, and is left alone as it carries %s; if RDMA fails where ping works, set its arp_ignore to 1", name, link.ManagementPath)
 		}
 	}
 	return nil

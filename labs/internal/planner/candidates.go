@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"hydra/internal/policy"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/policy"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/placement"
 	"hydra/labs/internal/record"

@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"hydra/internal/change"
+	"hydra/internal/change/journal"
+	"hydra/internal/change/policy"
+	"hydra/internal/change/steps"
 	"hydra/internal/host"
-	"hydra/internal/journal"
-	"hydra/internal/policy"
-	"hydra/internal/steps"
 	"hydra/labs/internal/record"
 	"hydra/vf"
 )

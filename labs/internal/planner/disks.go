@@ -10,13 +10,13 @@ import (
 
 	"github.com/docker/go-units"
 
-	"hydra/internal/journal"
-	"hydra/internal/problem"
-	"hydra/internal/steps"
-	"hydra/labs/internal/image"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/journal"
+	"hydra/internal/change/steps"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 	"hydra/vm"
+	"hydra/vm/image"
 )
 
 // PoolName is the storage pool that holds a lab's disks.

@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 	"hydra/labs/internal/record"
 	"hydra/vm"
 )

@@ -6,12 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	"hydra/internal/base/problem"
 	"hydra/internal/change"
-	"hydra/internal/guard"
+	"hydra/internal/change/guard"
+	"hydra/internal/change/journal"
+	"hydra/internal/change/steps"
 	"hydra/internal/host"
-	"hydra/internal/journal"
-	"hydra/internal/problem"
-	"hydra/internal/steps"
 	"hydra/labs/internal/record"
 	"hydra/vm"
 )

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"hydra/internal/journal"
-	"hydra/internal/steps"
+	"hydra/internal/change/journal"
+	"hydra/internal/change/steps"
 	"hydra/vf"
 	"hydra/vm"
 )

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"hydra/internal/guard"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/guard"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 	"hydra/topology"

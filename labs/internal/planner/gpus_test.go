@@ -86,7 +86,7 @@ func TestWhatALabRequiresIsNeverGivenUp(t *testing.T) {
 		"and no GPU is there":                                   {func(b bench) { b.rail(0) }, "vm1: {gpus: '10:00.0'}"},
 		"mlx0 has VFs, so it cannot":                            {func(b bench) { b.vfs(b.nic(0, true), 1) }, "vm1: {nics: {pf: mlx0, whole: on}}"},
 		"mlx0 goes to a VM whole":                               {func(b bench) { b.nic(0, true) }, "vm1: {nics: [{pf: mlx0, whole: on}, {pf: mlx0}]}"},
-		"could cut this host off":                               {func(b bench) { b.nic(0, true).link.Lifeline = "the default route" }, "vm1: {nics: {pf: mlx0, whole: on}}"},
+		"could cut this host off":                               {func(b bench) { b.nic(0, true).link.ManagementPath = "the default route" }, "vm1: {nics: {pf: mlx0, whole: on}}"},
 		"libvirt has no such firmware":                          {func(b bench) { b.rail(0); b.Libvirt.UEFI = false }, "vm1: {gpus: 1}"},
 		"node0/hugepages/hugepages-1048576kB/nr_hugepages by 2": {func(b bench) { b.rail(0) }, "vm1: {gpus: 1, memory: 6G, hugepages: 1G}"},
 	} {

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"slices"
 
-	"hydra/internal/guest"
-	"hydra/internal/nccl"
-	"hydra/internal/steps"
+	"hydra/internal/change/steps"
 	"hydra/labs/internal/record"
+	"hydra/topology"
 	"hydra/vm"
+	"hydra/vm/guest"
 )
 
 // planGuests lists the changes in libvirt.
@@ -53,7 +53,7 @@ func (p *planner) planGuests() error {
 func (p *planner) planSeed(machine *record.Machine, pool *vm.Pool) {
 	seed := guest.Seed{Hostname: machine.Hostname(), Management: machine.Management, Setup: p.Setups[machine.Name]}
 	if len(machine.GPUs) > 0 {
-		seed.NCCLTopology = nccl.Topology(p.shapes[machine].Topology)
+		seed.NCCLTopology = topology.FormatNCCL(p.shapes[machine].Topology)
 	}
 	// NCCL would wait on a slow rail, so software ones are offered only if there is no other.
 	hasHardware := slices.ContainsFunc(machine.NICs, func(nic record.NIC) bool { return nic.Transport == record.Hardware })

@@ -6,13 +6,13 @@ import (
 	"strings"
 	"testing"
 
-	"hydra/internal/guest"
+	"hydra/internal/change/journal"
+	"hydra/internal/change/steps"
 	"hydra/internal/host"
-	"hydra/internal/journal"
-	"hydra/internal/steps"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 	"hydra/topology"
+	"hydra/vm/guest"
 )
 
 func parse(t *testing.T, network, rest string) *labfile.Lab {
@@ -41,13 +41,13 @@ func TestAHostsOwnEndpoint(t *testing.T) {
 		}},
 		{name: "a VLAN needs a VF", network: "vlan: 7", want: "is not a VLAN's interface"},
 		{name: "it has the address", want: "steps: create rxe_eth0 on eth0", arrange: func(_ bench, plain, _ benchNIC) {
-			plain.link.Addresses, plain.link.Lifeline = []string{"10.9.0.1/24"}, "the default route"
+			plain.link.Addresses, plain.link.ManagementPath = []string{"10.9.0.1/24"}, "the default route"
 		}},
-		{name: "the lifeline is not chosen", keys: "device: softroce", want: "no spare interface", arrange: func(_ bench, plain, _ benchNIC) {
-			plain.link.Lifeline = "the default route"
+		{name: "the management path is not chosen", keys: "device: softroce", want: "no spare interface", arrange: func(_ bench, plain, _ benchNIC) {
+			plain.link.ManagementPath = "the default route"
 		}},
-		{name: "the lifeline keeps its MTU", network: "mtu: 9000", keys: "interface: eth0", want: "could cut this host off", arrange: func(_ bench, plain, _ benchNIC) {
-			plain.link.Lifeline = "the default route"
+		{name: "the management path keeps its MTU", network: "mtu: 9000", keys: "interface: eth0", want: "could cut this host off", arrange: func(_ bench, plain, _ benchNIC) {
+			plain.link.ManagementPath = "the default route"
 		}},
 		{name: "a route is not shadowed", want: "would take traffic from the host's route to 10.0.0.0/8", arrange: func(b bench, _, _ benchNIC) {
 			b.Network.Routes = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}

@@ -6,11 +6,11 @@ import (
 	"math"
 	"slices"
 
-	"hydra/internal/guard"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/guard"
+	"hydra/internal/change/journal"
+	"hydra/internal/change/steps"
 	"hydra/internal/host"
-	"hydra/internal/journal"
-	"hydra/internal/problem"
-	"hydra/internal/steps"
 	"hydra/labs/internal/labfile"
 	"hydra/topology"
 )
@@ -74,7 +74,7 @@ func (p *planner) namedLink(nic *labfile.HostNIC) (*attachment, error) {
 }
 
 // chooseLink prefers an interface that is in the subnet already, then hardware
-// RDMA, then the port that the guests use. It takes the host's lifeline only in the first case.
+// RDMA, then the port that the guests use. It takes the host's management path only in the first case.
 func (p *planner) chooseLink(nic *labfile.HostNIC, suits func(*attachment) bool) (chosen *attachment, err error) {
 	defer func() {
 		if chosen != nil {
@@ -187,11 +187,11 @@ func (p *planner) planLink(link *linkNeed) error {
 		return nil
 	}
 	if link.isPF() {
-		if err := guard.Lifeline(p.Host, link.port.Device); err != nil {
+		if err := guard.ManagementPath(p.Host, link.port.Device); err != nil {
 			return err
 		}
 	}
-	if use := guard.Use(link.Interface); link.Lifeline != "" {
+	if use := guard.Use(link.Interface); link.ManagementPath != "" {
 		return problem.New(fmt.Sprintf("the lab needs a larger MTU on %s, and %s", link.Name, use), "raise it yourself, or lower `mtu:`")
 	} else if use != "" && !link.named {
 		return problem.New(fmt.Sprintf("the lab needs a larger MTU on %s, which the host uses: %s", link.Name, use),

@@ -7,7 +7,7 @@ import (
 
 	"github.com/docker/go-units"
 
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 	"hydra/labs/internal/record"
 	"hydra/vm"
 )

@@ -8,13 +8,13 @@ import (
 	"strconv"
 	"strings"
 
-	"hydra/internal/guest"
-	"hydra/internal/identity"
-	"hydra/internal/problem"
-	"hydra/internal/steps"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/identity"
+	"hydra/internal/change/steps"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 	"hydra/vm"
+	"hydra/vm/guest"
 )
 
 // networkName is the bridge of a virtio NIC. Each VLAN has its own, which keeps

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"hydra/internal/guard"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/guard"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/placement"
 	"hydra/labs/internal/record"

@@ -7,9 +7,9 @@ import (
 	"strconv"
 	"strings"
 
-	"hydra/internal/guard"
-	"hydra/internal/persist"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/guard"
+	"hydra/internal/change/persist"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 	"hydra/topology"

@@ -7,17 +7,17 @@ import (
 	"fmt"
 	"slices"
 
-	"hydra/internal/guest"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/journal"
+	"hydra/internal/change/persist"
 	"hydra/internal/host"
-	"hydra/internal/journal"
-	"hydra/internal/persist"
-	"hydra/internal/problem"
-	"hydra/labs/internal/image"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 	"hydra/topology"
 	"hydra/vf"
 	"hydra/vm"
+	"hydra/vm/guest"
+	"hydra/vm/image"
 )
 
 // Input is everything that a plan depends on.

@@ -7,14 +7,14 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"hydra/internal/change/journal"
 	"hydra/internal/host"
-	"hydra/internal/journal"
-	"hydra/labs/internal/image"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 	"hydra/topology"
 	"hydra/vf"
 	"hydra/vm"
+	"hydra/vm/image"
 )
 
 // bench is an observed host, written by hand.
@@ -128,7 +128,7 @@ func TestPlacement(t *testing.T) {
 			want: virtio, note: "SoftRoCE over virtio",
 		},
 		"the management NIC is never chosen": {
-			host: func(b bench) { b.nic(0, true).link.Lifeline = "the default route" },
+			host: func(b bench) { b.nic(0, true).link.ManagementPath = "the default route" },
 			want: virtio, note: "mlx0 carries the default route",
 		},
 		"an unplugged port is passed over": {
@@ -192,7 +192,7 @@ func TestObstacles(t *testing.T) {
 	}{
 		"the IOMMU is off":             {func(b bench) { b.nic(0, true); b.Topology.IOMMU = new(false) }, "", pair},
 		"needs VFs, and this host has": {func(bench) {}, "device: vf", pair},
-		"could cut this host off":      {func(b bench) { b.nic(0, true).link.Lifeline = "an ssh session" }, "pf: mlx0", pair},
+		"could cut this host off":      {func(b bench) { b.nic(0, true).link.ManagementPath = "an ssh session" }, "pf: mlx0", pair},
 		`"nope" is not a NIC`:          {func(b bench) { b.nic(0, true) }, "pf: nope", pair},
 		"is InfiniBand, whose VFs":     {func(b bench) { b.nic(0, false); b.nic(0, true).link.InfiniBand = true }, "vlan: 5", pair},
 		"needs a larger MTU":           {func(b bench) { b.nic(0, true).link.Uppers = []string{"bond0"} }, "mtu: 9000", pair},

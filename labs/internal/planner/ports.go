@@ -7,12 +7,11 @@ import (
 	"math"
 	"slices"
 
+	"hydra/internal/base/problem"
 	"hydra/internal/change"
-	"hydra/internal/guard"
+	"hydra/internal/change/guard"
+	"hydra/internal/change/steps"
 	"hydra/internal/host"
-	"hydra/internal/policy"
-	"hydra/internal/problem"
-	"hydra/internal/steps"
 	"hydra/labs/internal/record"
 	"hydra/topology"
 )
@@ -42,11 +41,11 @@ func (p *planner) portOf(pf *topology.Device) *port {
 		return known
 	}
 	port := &port{
-		Device: pf, name: p.Host.ShortName(pf), infiniBand: policy.IsInfiniBand(p.Host, pf),
+		Device: pf, name: p.Host.ShortName(pf), infiniBand: p.Host.IsInfiniBand(pf),
 		taken: map[int]bool{}, reserved: map[int]bool{},
 	}
 	port.facts, port.link = p.Host.Network.Port(pf.Address)
-	port.rdma = policy.HasRDMA(p.Host, pf)
+	port.rdma = p.Host.HasRDMA(pf)
 	switch {
 	case pf.SRIOV != nil && len(pf.SRIOV.VFs) > 0:
 		// The count can change only by destroying these.
@@ -132,7 +131,7 @@ func (p *planner) unwise(port *port) error {
 	if port.isUnplugged() {
 		return problem.New(port.name+" has no link", "connect it, or name it with `pf:` to use it anyway")
 	}
-	return guard.Lifeline(p.Host, port.Device)
+	return guard.ManagementPath(p.Host, port.Device)
 }
 
 // unsafe says why VFs of a port cannot go to guests.
@@ -144,7 +143,7 @@ func (p *planner) unsafe(port *port) error {
 		return err
 	}
 	// Making VFs resets some cards.
-	if err := guard.Lifeline(p.Host, port.Device); err != nil {
+	if err := guard.ManagementPath(p.Host, port.Device); err != nil {
 		return err
 	}
 	for index := range min(port.capacity, 256) {

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"hydra/internal/gpumodel"
 	"hydra/labs/internal/placement"
 	"hydra/labs/internal/record"
 	"hydra/topology"
@@ -89,7 +88,7 @@ func (p *planner) noteStaging() {
 	var staged []string
 	for _, gpu := range p.Host.Topology.GPUs() {
 		inVM := slices.ContainsFunc(p.Machines, func(m *record.Machine) bool { return slices.Contains(m.GPUs, gpu.Address) })
-		if gpumodel.Of(gpu) == gpumodel.GeForce && (inVM || len(p.Endpoints) > 0) {
+		if gpu.GPUClass() == topology.GPUGeForce && (inVM || len(p.Endpoints) > 0) {
 			staged = append(staged, gpu.Address)
 		}
 	}

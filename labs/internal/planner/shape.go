@@ -7,15 +7,15 @@ import (
 
 	"github.com/docker/go-units"
 
-	"hydra/internal/guard"
-	"hydra/internal/guest"
-	"hydra/internal/problem"
-	"hydra/internal/steps"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/guard"
+	"hydra/internal/change/steps"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/mirror"
 	"hydra/labs/internal/record"
 	"hydra/topology"
 	"hydra/vm"
+	"hydra/vm/guest"
 )
 
 // The libvirt versions that brought what a GPU guest uses.

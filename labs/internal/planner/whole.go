@@ -3,8 +3,8 @@ package planner
 import (
 	"fmt"
 
-	"hydra/internal/guard"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/guard"
 	"hydra/labs/internal/record"
 )
 

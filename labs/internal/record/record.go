@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"hydra/gpudirect"
-	"hydra/internal/guest"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 	"hydra/vm"
+	"hydra/vm/guest"
 )
 
 const formatVersion = 1

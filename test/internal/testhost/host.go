@@ -40,8 +40,8 @@ type Host struct {
 	environment   []string
 	// owner is nil for a host that a person left up.
 	owner *exec.Cmd
-	// Closing lifeline ends the host, and so does the end of this process.
-	lifeline io.Closer
+	// Closing stdin ends the host, and so does the end of this process.
+	stdin io.Closer
 	// Remarks is what its scripts said while it started.
 	Remarks string
 	// bootLength is how much the console held when the host was last ready.
@@ -79,7 +79,7 @@ func (k Kind) Start(variant string, settings ...string) (*Host, error) {
 	if err := errors.Join(inErr, outErr, h.owner.Start()); err != nil {
 		return nil, err
 	}
-	h.lifeline = stdin
+	h.stdin = stdin
 	giveUp := time.AfterFunc(startLimit, func() {
 		_ = h.owner.Process.Kill()
 		stdout.Close()
@@ -116,7 +116,7 @@ func (k Kind) host(name, variant string) *Host {
 // Close ends a host that Start started.
 func (h *Host) Close() {
 	if h.owner != nil {
-		h.lifeline.Close()
+		h.stdin.Close()
 		_ = h.owner.Wait() // a failure to start has been reported already
 	}
 }

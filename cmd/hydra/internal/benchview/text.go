@@ -12,7 +12,7 @@ import (
 	"hydra/cmd/hydra/internal/columns"
 	"hydra/cmd/hydra/internal/junit"
 	"hydra/gpudirect"
-	"hydra/internal/problem"
+	"hydra/internal/base/problem"
 )
 
 // Transports has each transport in words.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"hydra/cmd/hydra/internal/junit"
-	"hydra/internal/doctor"
+	"hydra/gpudirect/doctor"
 )
 
 // JUnit has a case for each finding. Those that fail are those that fail the command.

@@ -9,7 +9,7 @@ import (
 
 	"hydra/cmd/hydra/internal/columns"
 	"hydra/cmd/hydra/internal/screen"
-	"hydra/internal/doctor"
+	"hydra/gpudirect/doctor"
 )
 
 type page struct {

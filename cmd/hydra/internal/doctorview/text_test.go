@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"hydra/internal/doctor"
+	"hydra/gpudirect/doctor"
 )
 
 func TestACheckThatPassedOnSomeDevicesIsNotListedAsPassed(t *testing.T) {

@@ -135,7 +135,7 @@ func (p *panel) drawCard(c *canvas, it *item) {
 	c.text(left+8, middle-3, 13, ink, bold, shorten(join("  ", it.title, interfaceName(d)), 18))
 	c.text(left+cardWidth-8, middle-3, 11, mutedInk, flushEnd, d.Address)
 	var extras []string
-	if len(d.RDMA) > 0 && hasHardwareRDMA(d) && len(d.RDMA[0].Ports) > 0 && d.RDMA[0].Ports[0].Gbps != nil {
+	if len(d.RDMA) > 0 && !d.RDMA[0].Software && len(d.RDMA[0].Ports) > 0 && d.RDMA[0].Ports[0].Gbps != nil {
 		extras = append(extras, rate(*d.RDMA[0].Ports[0].Gbps))
 	}
 	if d.SRIOV != nil && len(d.SRIOV.VFs) > 0 {

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"hydra/internal/gpumodel"
-	"hydra/internal/nccl"
 	"hydra/topology"
 )
 
@@ -68,23 +66,23 @@ func (v *View) pairOf(gpu, nic *topology.Device) pair {
 	if p.route.Path == "" {
 		p.route.NCCLPath = ""
 	}
-	nearEnough, class := p.route.NCCLNearEnough, gpumodel.Of(gpu)
+	nearEnough, class := p.route.NCCLNearEnough, gpu.GPUClass()
 	switch {
 	case nearEnough != nil && !*nearEnough:
 		p.reason = "no switch in common"
-	case class == gpumodel.GeForce:
+	case class == topology.GPUGeForce:
 		p.reason = "GeForce GPU"
-	case class == gpumodel.Integrated:
+	case class == topology.GPUIntegrated:
 		p.reason = "integrated GPU"
-	case v.lacksRDMA(nic):
+	case v.host.RDMASupport(nic) == topology.RDMAAbsent, v.host.RDMASupport(nic) == topology.RDMADriverMissing:
 		p.reason = "NIC has no hardware RDMA device"
-	case gpu.VendorID != 0 && gpu.VendorID != gpumodel.NVIDIA && gpu.VendorID != vendorAMD:
+	case gpu.VendorID != 0 && gpu.VendorID != topology.VendorNVIDIA && gpu.VendorID != vendorAMD:
 		p.reason = "neither NCCL nor RCCL runs on this GPU"
 	case nearEnough == nil:
 		p.gpuDirect, p.reason = nil, "the source does not show the path"
 	case !v.doesRDMA(nic):
 		p.gpuDirect, p.reason = nil, "near enough, if the NIC does RDMA"
-	case class == gpumodel.Unknown && gpu.Name == "" && gpu.VendorID == gpumodel.NVIDIA && gpu.Class>>8 == classVGA:
+	case class == topology.GPUUnknown && gpu.Name == "" && gpu.VendorID == topology.VendorNVIDIA && gpu.Class>>8 == classVGA:
 		p.gpuDirect, p.reason = nil, "near enough, unless the GPU is a GeForce"
 	default:
 		p.gpuDirect = new(true)
@@ -92,21 +90,8 @@ func (v *View) pairOf(gpu, nic *topology.Device) pair {
 	return p
 }
 
-func hasHardwareRDMA(nic *topology.Device) bool {
-	return slices.ContainsFunc(nic.RDMA, func(rdma *topology.RDMADevice) bool { return !rdma.Software })
-}
-
-// lacksRDMA needs a netdev as proof that a driver has looked: a NIC on vfio-pci
-// shows nothing either way.
-func (v *View) lacksRDMA(nic *topology.Device) bool {
-	return v.knows(topology.FactInterfaces) && len(nic.Netdevs) > 0 && !hasHardwareRDMA(nic)
-}
-
-// doesRDMA goes by the make where no driver has looked.
 func (v *View) doesRDMA(nic *topology.Device) bool {
-	const mellanox, amazon, efaFamily, infiniBand = 0x15b3, 0x1d0f, 0xefa, 0x0207
-	byMake := nic.VendorID == mellanox || nic.VendorID == amazon && nic.DeviceID>>4 == efaFamily || nic.Class>>8 == infiniBand
-	return hasHardwareRDMA(nic) || byMake && !v.lacksRDMA(nic)
+	return v.host.RDMASupport(nic) == topology.RDMAPresent
 }
 
 // nearerFirst orders pairs by path, and then by what their links can carry.
@@ -157,7 +142,7 @@ func (v *View) nicsOf(pairs []pair, limit int, name func(*topology.Device) strin
 }
 
 // NCCL returns a file for NCCL_TOPO_FILE.
-func (v *View) NCCL() string { return nccl.Topology(v.host) }
+func (v *View) NCCL() string { return topology.FormatNCCL(v.host) }
 
 func (v *View) label(d *topology.Device) string { return v.labels[d] }
 

@@ -1,0 +1,200 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"al.essio.dev/pkg/shellescape"
+	"github.com/docker/go-units"
+
+	"hydra/internal/base/text"
+	"hydra/internal/host/software"
+	"hydra/topology"
+	"hydra/vm"
+)
+
+func (e *exam) domains() []vm.Domain {
+	if e.Libvirt == nil {
+		return nil
+	}
+	return e.Libvirt.Domains
+}
+
+// eachDomain visits the VMs that have host devices; given a lab, only its own.
+func (e *exam) eachDomain(visit func(domain vm.Domain, devices []*topology.Device)) {
+	if e.Libvirt == nil {
+		e.unknown(wholeHost, "libvirt: "+cmp.Or(e.Unknown["libvirt"], "not shown"))
+	}
+	for _, domain := range e.domains() {
+		if len(domain.Functions) == 0 || (e.Lab != nil && (domain.Label == nil || domain.Label.Lab != e.Lab.Name)) {
+			continue
+		}
+		var devices []*topology.Device
+		for _, function := range domain.Functions {
+			if device := e.byAddress[function.Address]; device != nil {
+				devices = append(devices, device)
+			}
+		}
+		visit(domain, devices)
+	}
+}
+
+func ofKind(devices []*topology.Device, kinds ...topology.Kind) []*topology.Device {
+	return only(devices, func(d *topology.Device) bool { return slices.Contains(kinds, d.Kind) })
+}
+
+func edit(domain vm.Domain, change string) []string {
+	return []string{"sudo virsh edit --domain " + shellescape.Quote(domain.Name), comment(change + ", and restart the VM")}
+}
+
+func checkGuestTopology(e *exam) {
+	e.eachDomain(func(domain vm.Domain, devices []*topology.Device) {
+		for _, gpu := range ofKind(devices, topology.KindGPU) {
+			for _, nic := range ofKind(devices, topology.KindNIC, topology.KindVF) {
+				switch path := topology.PathBetween(gpu, nic); {
+				case domain.Layout == nil || path.Distance() > topology.PXB.Distance():
+				case domain.Layout.Switches == 0:
+					e.warn(domain.Name, "a VM does not see the PCIe switch between its GPU and NIC, so NCCL turns GPUDirect off").
+						because("%s and %s are %s on the host, and %s has no switch", gpu.Address, nic.Address, path, domain.Name).
+						fix(edit(domain, "add the controllers that `hydra vm xml` prints for such a lab")...)
+				default:
+					e.pass(domain.Name, "%s has a switch", domain.Name)
+				}
+			}
+		}
+	})
+}
+
+func checkGuestWindow(e *exam) {
+	const usualWindow = 32 * units.GiB
+	e.eachDomain(func(domain vm.Domain, devices []*topology.Device) {
+		var need uint64
+		for _, device := range devices {
+			for _, bar := range device.BARs {
+				need += bar.Bytes
+			}
+		}
+		switch layout := domain.Layout; {
+		case layout == nil || len(ofKind(devices, topology.KindGPU)) == 0:
+		case need < usualWindow || layout.Window > need || (layout.Window == 0 && layout.HostAddressBits && !older(e.Software.OVMFVersion, 2022, 11)):
+			e.pass(domain.Name, "the BARs of %s take %s", domain.Name, size(need))
+		default:
+			e.warn(domain.Name, "a VM's 64-bit window may be too small for its GPUs").
+				because("the BARs of %s take %s, and its window is %s", domain.Name, size(need), size(cmp.Or(layout.Window, usualWindow))).
+				fix(edit(domain, "use UEFI and add <maxphysaddr mode='passthrough'/> to <cpu>, as `hydra vm xml` does")...)
+		}
+	})
+}
+
+func checkQEMUMemlock(e *exam) {
+	e.eachDomain(func(domain vm.Domain, devices []*topology.Device) {
+		if domain.Layout == nil {
+			return
+		}
+		need, limit := domain.Layout.Memory, domain.Layout.HardLimit
+		if domain.Layout.IOMMU {
+			need *= uint64(len(domain.Functions))
+		}
+		need += units.GiB
+		for _, device := range devices {
+			for _, holder := range e.Holders[device.Address] {
+				if domain.Active {
+					limit = cmp.Or(e.Software.QEMUMemlock[holder.PID], limit)
+				}
+			}
+		}
+		if limit != 0 && limit < need {
+			e.fail(domain.Name, "QEMU may not lock all of a VM's memory, which VFIO needs").because("%s may lock %s, and needs %s", domain.Name, size(limit), size(need)).
+				fix(fmt.Sprintf("sudo virsh memtune --domain %s --hard-limit %d --config", shellescape.Quote(domain.Name), need>>10), "# and restart the VM")
+		} else {
+			e.pass(domain.Name, "%s needs %s", domain.Name, size(need))
+		}
+	})
+}
+
+func checkUnplug(e *exam) {
+	e.eachDomain(func(domain vm.Domain, _ []*topology.Device) {
+		for _, function := range domain.Functions {
+			log := e.logged(software.StuckUnplug, function.Address)
+			if function.Live && (log != "" || (!function.Persistent && !domain.Transient)) {
+				e.warn(domain.Name, "a running VM has a device that its definition has not, as after an unfinished unplug").
+					because("%s still has %s\n%s", domain.Name, function.Address, log).
+					fix("# do not rebind it or delete its VFs yet; to finish the unplug:", "sudo hydra vm detach "+shellescape.Quote(domain.Name)+" "+function.Address)
+			} else {
+				e.pass(domain.Name, "its live and stored devices agree")
+			}
+		}
+	})
+}
+
+func checkSparePort(e *exam) {
+	e.eachDomain(func(domain vm.Domain, _ []*topology.Device) {
+		if free := domain.FreePorts; free != nil && *free == 0 {
+			e.warn(domain.Name, "a VM has no free PCIe port, so nothing can be hot-plugged").because("every port of %s is taken", domain.Name).
+				fix(edit(domain, "add <controller type='pci' model='pcie-root-port'/> a few times")...)
+		} else if free != nil {
+			e.pass(domain.Name, "%s has %s free", domain.Name, text.Count(*free, "port"))
+		}
+	})
+}
+
+func checkMissingVFs(e *exam) {
+	e.eachDomain(func(domain vm.Domain, _ []*topology.Device) {
+		var missing []string
+		for _, function := range domain.Functions {
+			if e.byAddress[function.Address] == nil {
+				missing = append(missing, function.Address)
+			}
+		}
+		switch {
+		case missing == nil:
+			e.pass(domain.Name, "all of them exist")
+		case domain.Label != nil:
+			e.warn(domain.Name, "a lab's VFs are gone, as after a reboot").because("%s lacks %s", domain.Name, some(missing)).fix("# run `sudo hydra up --persist` on its file")
+		default:
+			e.fail(domain.Name, "a VM names a device that does not exist, as when VFs are lost at a reboot").because("%s lacks %s", domain.Name, some(missing)).
+				fix("# make them, and again at every boot before libvirt starts: sudo hydra vf create PF --count N --persist")
+		}
+	})
+}
+
+func checkInfiniBandAssignment(e *exam) {
+	e.eachDomain(func(domain vm.Domain, _ []*topology.Device) {
+		for _, function := range domain.Functions {
+			switch device := e.byAddress[function.Address]; {
+			case device == nil || device.PF == nil || !e.State.IsInfiniBand(device.PF):
+			case function.AsInterface:
+				e.fail(domain.Name, "an InfiniBand VF is given as an Ethernet interface, so libvirt will fail to set its MAC").
+					because("%s has %s as <interface type='hostdev'>", domain.Name, function.Address).fix(edit(domain, "make it a plain <hostdev>, give it GUIDs with `hydra vf set`")...)
+			default:
+				e.pass(domain.Name, "%s is a plain hostdev", function.Address)
+			}
+		}
+	})
+}
+
+func checkVirtualization(e *exam) {
+	if e.Libvirt == nil || e.Libvirt.Version == 0 {
+		e.unknown(wholeHost, "libvirt: "+cmp.Or(e.Unknown["libvirt"], "not shown"))
+		return
+	}
+	dotted := func(version uint64) string { return fmt.Sprintf("%d.%d.%d", version/1e6, version/1e3%1e3, version%1e3) }
+	ovmf := "no OVMF"
+	if e.Libvirt.UEFI {
+		ovmf = "OVMF " + cmp.Or(e.Software.OVMFVersion, "of unknown version")
+	}
+	versions := strings.Join([]string{"libvirt " + dotted(e.Libvirt.Version), "QEMU " + dotted(e.Libvirt.QEMUVersion), ovmf}, ", ")
+	switch hasGPU := len(e.gpus) > 0; {
+	case !e.Libvirt.KVM:
+		e.warn(wholeHost, "libvirt has no KVM, so VMs are emulated and slow").because("%s", versions).
+			fix("# turn on VT-x or AMD-V in the BIOS, and:", e.install("qemu-system-x86", "qemu-kvm")).reboot()
+	case hasGPU && !e.Libvirt.UEFI:
+		e.warn(wholeHost, "libvirt has no UEFI firmware, which GPUs with large BARs need").because("%s", versions).fix(e.install("ovmf", "edk2-ovmf"))
+	case hasGPU && e.Libvirt.Version < 8_007_000:
+		e.warn(wholeHost, "libvirt is older than 8.7, so it cannot give guests the host's address bits").because("%s", versions).fix("# upgrade the distribution")
+	default:
+		e.pass(wholeHost, "%s", versions)
+	}
+}

@@ -1,0 +1,208 @@
+package doctor
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"hydra/internal/host/software"
+	"hydra/topology"
+)
+
+// route is a way to register GPU memory: open, closed for a cause, or unknown.
+type route struct {
+	open                 bool
+	unknown              string
+	cause, evidence, fix string
+	reboot               bool
+	repair               *Repair
+}
+
+func (r route) isClosed() bool { return r.cause != "" }
+
+var driverVersion = regexp.MustCompile(`\b\d{3}\.\d+(\.\d+)?\b`)
+
+// nvidiaDriver returns the loaded driver's version and kind, each "" if unknown.
+func (e *exam) nvidiaDriver() (version, kind string) {
+	banner, _, _ := strings.Cut(e.text("proc/driver/nvidia/version"), "\n")
+	version = cmp.Or(driverVersion.FindString(banner), e.text("sys/module/nvidia/version"), e.NVML.DriverVersion)
+	switch taint := e.text("sys/module/nvidia/taint"); {
+	case strings.Contains(banner, "Open Kernel Module"):
+		kind = "open"
+	case banner != "" || strings.Contains(taint, "P"):
+		kind = "proprietary"
+	case taint != "":
+		kind = "open"
+	}
+	return version, kind
+}
+
+func (e *exam) lacksDriver(gpu *topology.Device) bool {
+	if gpu.Driver == "nvidia" || e.lacks(topology.FactDrivers) != "" {
+		return false
+	}
+	// A copied folder may have the driver's files, and no links to it.
+	othersHaveIt := slices.ContainsFunc(e.Topology.GPUs(), func(other *topology.Device) bool { return other.Driver == "nvidia" })
+	listed := e.list("proc/driver/nvidia/gpus")
+	return gpu.Driver != "" || othersHaveIt || !e.exists("proc/driver/nvidia/version") || (len(listed) > 0 && !slices.Contains(listed, gpu.Address))
+}
+
+func isEFA(nic *topology.Device) bool { return nic.VendorID == vendorAmazon }
+
+const vendorAmazon = 0x1d0f
+
+func (e *exam) dmabufFor(gpu, nic *topology.Device) route {
+	version, kind := e.nvidiaDriver()
+	release, config := e.text("proc/sys/kernel/osrelease"), e.Software.KernelConfig
+	if release == "" {
+		release = strings.TrimPrefix(e.text("proc/version"), "Linux version ")
+		release, _, _ = strings.Cut(release, " ")
+	}
+	rdmaCore := cmp.Or(e.Software.Libraries, &software.Libraries{}).RDMACoreVersion
+	lacksOption := func(option string) bool { return config != nil && !slices.Contains(config, option) }
+	const usePeermem = "# use nvidia-peermem instead"
+	switch {
+	case e.lacksDriver(gpu):
+		return route{cause: "the GPU lacks NVIDIA's driver"}
+	case isEFA(nic):
+		return route{unknown: "EFA has a way of its own to GPU memory, which hydra does not know"}
+	case isBeforeTuring(gpu):
+		return route{cause: "DMA-BUF needs a Turing or newer GPU", evidence: "the model is " + e.modelOf(gpu), fix: usePeermem}
+	case strings.HasPrefix(nic.Driver, "mlx4"):
+		return route{cause: "this NIC's driver cannot register DMA-BUF memory", evidence: nic.Address + " uses " + nic.Driver, fix: usePeermem}
+	case older(release, 5, 12):
+		return route{cause: "DMA-BUF needs Linux 5.12", evidence: "the kernel is " + release, fix: "# boot a newer kernel, or use nvidia-peermem", reboot: true}
+	case lacksOption("CONFIG_DMA_SHARED_BUFFER") || lacksOption("CONFIG_INFINIBAND_USER_MEM") ||
+		(nic.Driver == "mlx5_core" && lacksOption("CONFIG_INFINIBAND_ON_DEMAND_PAGING") && !e.loaded("mlx_compat")):
+		return route{
+			cause: "the kernel was built without an option that DMA-BUF needs", evidence: "of the three, /boot/config-" + release + " has only: " + strings.Join(config, " "),
+			fix: "# boot a kernel with CONFIG_DMA_SHARED_BUFFER, CONFIG_INFINIBAND_USER_MEM and CONFIG_INFINIBAND_ON_DEMAND_PAGING", reboot: true,
+		}
+	case kind == "proprietary" || older(version, 515):
+		return route{cause: "DMA-BUF needs NVIDIA's open kernel modules, 515 or later", evidence: "the driver is " + kind + " " + version, fix: e.install("nvidia-open", "nvidia-open"), reboot: true}
+	case older(rdmaCore, 34):
+		return route{cause: "DMA-BUF needs rdma-core 34", evidence: "rdma-core is " + rdmaCore, fix: "# upgrade the distribution, or install DOCA-OFED"}
+	case e.Software.Libraries != nil && rdmaCore == "" && e.Software.Providers != nil && len(e.Software.Providers) == 0:
+		return route{unknown: "libibverbs is not installed"}
+	case kind == "":
+		return route{unknown: e.absent("proc/driver/nvidia/version")}
+	case release == "":
+		return route{unknown: e.absent("proc/sys/kernel/osrelease")}
+	case nic.Driver != "" && !slices.Contains([]string{"mlx5_core", "ice", "i40e", "idpf", "bnxt_en", "mana"}, nic.Driver):
+		return route{unknown: "hydra does not know whether " + nic.Driver + " registers DMA-BUF memory"}
+	}
+	return route{open: true, evidence: "open modules " + version + ", Linux " + release + ", rdma-core " + cmp.Or(rdmaCore, "of unknown version")}
+}
+
+const rebuild = `m=$(dkms status | grep -om1 '^nvidia[^,:]*'); sudo dkms build --force "$m" && sudo dkms install --force "$m" && sudo modprobe nvidia-peermem`
+
+func (e *exam) peermemFor(gpu *topology.Device) route {
+	api := e.Software.PeerMemory
+	is := func(fact *bool, value bool) bool { return fact != nil && *fact == value }
+	file, installed := e.Software.Modules["nvidia_peermem"]
+	switch {
+	case e.lacksDriver(gpu):
+		return route{cause: "the GPU lacks NVIDIA's driver"}
+	case e.loaded("nvidia_peermem"):
+		return route{open: true, evidence: strings.TrimSpace("nvidia_peermem is loaded " + e.text("sys/module/nvidia_peermem/version"))}
+	case e.loaded("nv_peer_mem") || e.exists("sys/kernel/mm/memory_peers/nv_mem/version"):
+		return route{open: true, evidence: "a peer-memory client is registered"}
+	case !e.showsModules():
+		return route{unknown: e.absent("sys/module")}
+	case (is(api.InKernel, false) && !api.InHeaders) || (api.InKernel == nil && e.logged(software.NoPeermemAPI, "") != ""):
+		return route{
+			cause: "the RDMA stack has no peer-memory API, so nvidia-peermem cannot load", evidence: "the kernel has no " + software.PeerMemoryAPI,
+			fix: "# use DMA-BUF; or install DOCA-OFED, and then rebuild the GPU's driver", reboot: true,
+		}
+	case is(api.InModule, false):
+		return route{cause: "nvidia-peermem is an empty stub, built before the RDMA stack was installed", evidence: "/" + file + " does not call " + software.PeerMemoryAPI, fix: rebuild}
+	case is(api.InKernel, false):
+		return route{
+			cause: "the RDMA stack with the peer-memory API is installed, but another is running", evidence: "its headers have " + software.PeerMemoryAPI + ", and the kernel has not",
+			fix: "sudo reboot", reboot: true,
+		}
+	case api.Stale || e.logged(software.StalePeermem, "") != "":
+		return route{
+			cause: "nvidia-peermem was built against another RDMA stack", fix: rebuild,
+			evidence: cmp.Or(e.logged(software.StalePeermem, ""), "/"+file+" wants another version of "+software.PeerMemoryAPI),
+		}
+	case !installed && e.listsModules():
+		return route{cause: "nvidia-peermem is not installed", evidence: "modules.dep does not list it", fix: "# install NVIDIA's driver, R470 or later, with DKMS"}
+	}
+	return route{
+		cause: "nvidia-peermem is not loaded", evidence: "/sys/module has no nvidia_peermem", repair: &Repair{Kind: LoadModule, Target: "nvidia_peermem"},
+		fix: "sudo modprobe nvidia-peermem && echo nvidia-peermem | sudo tee /etc/modules-load.d/nvidia-peermem.conf",
+	}
+}
+
+func (e *exam) listsModules() bool {
+	_, partial := e.Software.Modules[software.Unindexed]
+	return e.Software.Modules != nil && !partial
+}
+
+// registering returns the pairs whose routes this machine's drivers decide.
+func (e *exam) registering() []*pair {
+	return only(e.candidates(), func(p *pair) bool {
+		return e.hasRDMA(p.nic) && p.gpu.VendorID == topology.VendorNVIDIA && !e.isForGuests(p.gpu) && !e.lacksDriver(p.gpu)
+	})
+}
+
+// judgeRoute minds a closed route only as far as the other one may be closed too.
+func (e *exam) judgeRoute(subject string, this, other route, otherName string) {
+	switch {
+	case this.open:
+		e.pass(subject, "%s", this.evidence)
+	// A module that is installed and broken still fails whoever asks for it.
+	case other.open && this.isClosed() && this.fix != rebuild:
+		e.add(Pass, subject, "not needed, since "+otherName+" is there").because("%s: %s", this.cause, this.evidence)
+	case this.isClosed():
+		n := e.failIf(other.isClosed(), subject, this.cause).because("%s", this.evidence).fix(this.fix)
+		if n.Reboot = this.reboot; this.repair != nil {
+			n.repair(*this.repair)
+		}
+	default:
+		e.unknown(subject, this.unknown)
+	}
+}
+
+func checkDMABUF(e *exam) {
+	for _, p := range e.registering() {
+		e.judgeRoute(p.gpu.Address, e.dmabufFor(p.gpu, p.nic), e.peermemFor(p.gpu), "nvidia-peermem")
+	}
+}
+
+func checkPeermem(e *exam) {
+	for _, p := range e.registering() {
+		if !e.loaded("nv_peer_mem") {
+			e.judgeRoute(p.gpu.Address, e.peermemFor(p.gpu), e.dmabufFor(p.gpu, p.nic), "DMA-BUF")
+			continue
+		}
+		summary := "the deprecated nv_peer_mem stands in for nvidia-peermem"
+		if e.loaded("nvidia_peermem") {
+			summary = "nv_peer_mem and nvidia-peermem are both loaded, and conflict"
+		}
+		fix := "# upgrade NVIDIA's driver to R470 or later, which brings nvidia-peermem; keep nv_peer_mem until then"
+		if usable := e.Software.InModule; e.loaded("nvidia_peermem") || (usable != nil && *usable && !e.Software.Stale) {
+			fix = "sudo rmmod nv_peer_mem && sudo modprobe nvidia-peermem\n# then remove the nv_peer_mem package"
+		}
+		e.warn(wholeHost, summary).because("/sys/module has nv_peer_mem").fix(fix)
+	}
+}
+
+func checkNCCLSeesPeermem(e *exam) {
+	if len(e.registering()) == 0 || !e.loaded("nvidia_peermem") {
+		return
+	}
+	switch nccl := cmp.Or(e.Software.Libraries, &software.Libraries{}).NCCLVersion; {
+	case len(e.list("sys/kernel/mm/memory_peers")) > 0:
+		e.pass(wholeHost, "/sys/kernel/mm/memory_peers lists it")
+	case nccl == "":
+		e.unknown(wholeHost, "/sys/kernel/mm/memory_peers is absent, so it takes NCCL 2.23.4, and no NCCL is in the system's library folders")
+	case older(nccl, 2, 23):
+		e.warn(wholeHost, "this NCCL will not notice nvidia-peermem").because("/sys/kernel/mm/memory_peers is absent, and NCCL is %s", nccl).
+			fix("# use NCCL 2.23.4 or later", e.install("libnccl2", "libnccl"))
+	default:
+		e.pass(wholeHost, "NCCL is %s", nccl)
+	}
+}

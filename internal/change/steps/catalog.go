@@ -1,0 +1,135 @@
+// Package steps defines every kind of change that hydra makes to a host: how a
+// plan states it, and how it is read and written. Kinds, targets and the fields
+// of values are stored in journals, so they keep their meaning for good.
+package steps
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"hydra/internal/change/journal"
+	"hydra/vf"
+	"hydra/vm"
+)
+
+// The kinds of step.
+const (
+	KindLink       = "link"
+	KindMTU        = "mtu"
+	KindVFCount    = "vf-count"
+	KindVF         = "vf"
+	KindDriver     = "driver"
+	KindPool       = "pool"
+	KindDisk       = "disk"
+	KindSeed       = "seed"
+	KindKey        = "key"
+	KindNetwork    = "network"
+	KindDomain     = "domain"
+	KindPower      = "power"
+	KindStop       = "stop"
+	KindRedefine   = "redefine"
+	KindAttach     = "attach"
+	KindSoftRDMA   = "soft-rdma"
+	KindFile       = "file"
+	KindFirmware   = "firmware"
+	KindModule     = "module"
+	KindACS        = "acs"
+	KindAddress    = "address"
+	KindARP        = "arp"
+	KindHostDriver = "host-driver"
+)
+
+// Transient kinds change what other steps made. They are undone if their own run
+// fails, and forgotten after it.
+var Transient = []string{KindStop, KindRedefine}
+
+// ShutdownGrace is how long a guest with work to save may take to shut down.
+const ShutdownGrace = 2 * time.Minute
+
+// Host is this machine, as steps act on it.
+type Host struct {
+	// Libvirt may be nil on a host without it.
+	Libvirt *vm.Conn
+	// Grace is how long a guest may take to shut down before its power is cut.
+	Grace time.Duration
+	// DetachTimeout is how long a guest may take to let go of a device.
+	DetachTimeout time.Duration
+	// Warn is told what the user should know although nothing failed.
+	Warn func(message string)
+
+	// destroyed remembers the settings of VFs that this run removed, by PF and
+	// index, for when they are made again.
+	destroyed map[string]map[int]vf.Settings
+	// replaced puts back the definitions that this run replaced, by domain.
+	replaced map[string]func(context.Context) error
+}
+
+// Catalog returns the resource behind each kind of step.
+func (h *Host) Catalog() journal.Catalog {
+	volatile := func(r journal.Resource) journal.Resource { r.Volatile = true; return r }
+	kept := func(r journal.Resource) journal.Resource { r.Kept = true; return r }
+	concurrent := func(r journal.Resource) journal.Resource { r.Concurrent = true; return r }
+	at := func(order int, r journal.Resource) journal.Resource {
+		r.UndoOrder = order
+		return r
+	}
+	return journal.Catalog{
+		KindLink:       volatile(resource(readLink, writeLink)),
+		KindMTU:        volatile(resource(readMTU, writeMTU)),
+		KindVFCount:    volatile(resource(readCount, h.writeCount)),
+		KindVF:         volatile(resource(readVF, writeVF)),
+		KindDriver:     volatile(resource(readDriver, writeDriver)),
+		KindPool:       kept(resource(h.readPool, h.writePool)),
+		KindDisk:       kept(resource(readVolume, h.writeVolume)),
+		KindSeed:       resource(readVolume, h.writeVolume),
+		KindKey:        kept(resource(readVolume, h.writeVolume)),
+		KindNetwork:    resource(h.readNetwork, h.writeNetwork),
+		KindDomain:     at(1, resource(h.readDomain, h.writeDomain)),
+		KindPower:      at(2, concurrent(resource(h.readDomain, h.writePower))),
+		KindStop:       concurrent(resource(h.readDomain, h.writeStop)),
+		KindRedefine:   resource(h.readDefinition, h.writeDefinition),
+		KindAttach:     at(1, resource(h.readAttach, h.writeAttach)),
+		KindSoftRDMA:   volatile(resource(readSoftRDMA, writeSoftRDMA)),
+		KindFile:       at(3, resource(readFile, writeFile)),
+		KindFirmware:   resource(readFirmware, writeFirmware),
+		KindModule:     volatile(resource(readModule, writeModule)),
+		KindAddress:    volatile(resource(readAddress, writeAddress)),
+		KindARP:        volatile(resource(readARP, writeARP)),
+		KindHostDriver: volatile(resource(readHostDriver, writeHostDriver)),
+		KindACS:        volatile(resource(readACS, writeACS)),
+	}
+}
+
+// resource adapts functions on a typed value to the journal's plain one.
+func resource[V any](
+	read func(ctx context.Context, target string) (V, error),
+	write func(ctx context.Context, target string, want V, payload any) error,
+) journal.Resource {
+	return journal.Resource{
+		Read: func(ctx context.Context, target string) (journal.Value, error) {
+			value, err := read(ctx, target)
+			if errors.Is(err, fs.ErrNotExist) {
+				return nil, fmt.Errorf("%s %w", target, journal.ErrGone)
+			}
+			return journal.ValueOf(value), err
+		},
+		Write: func(ctx context.Context, target string, want journal.Value, payload any) error {
+			var value V
+			if err := want.Decode(&value); err != nil {
+				return err
+			}
+			return write(ctx, target, value, payload)
+		},
+	}
+}
+
+func step(kind, target, summary, undo string, before, after journal.Value) journal.Step {
+	return journal.Step{Key: journal.Key{Kind: kind, Target: target}, Summary: summary, Undo: undo, Before: before, After: after}
+}
+
+// errNoPayload is for a journal that asks an undo to create something, which
+// no journal written by hydra does.
+var errNoPayload = errors.New("the journal does not say how to make it")

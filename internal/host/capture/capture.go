@@ -1,0 +1,171 @@
+// Package capture opens a machine that one only has a file of, and makes such
+// files. It never asks this machine about a captured one.
+package capture
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"hydra/gpudirect"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/sysfs"
+	"hydra/internal/base/text"
+	"hydra/internal/host"
+	"hydra/internal/host/software"
+	"hydra/topology"
+)
+
+// The limits past which a source is refused. docs/snapshots.md states them.
+const (
+	maxTextBytes     = 64 << 20
+	maxUnpackedBytes = 1 << 30
+	maxKeptBytes     = 256 << 20
+	maxEntries       = 1_000_000
+	maxPathDepth     = 64
+	maxGPUs          = 256
+	maxNICs          = 1024
+)
+
+const takeSnapshot = "run `sudo hydra snapshot host.snapshot` on that machine"
+
+// Capture is a machine as a source shows it.
+type Capture struct {
+	// Format names the kind of source, such as "hwloc XML".
+	Format   string
+	Topology *topology.Host
+	// Files holds sys and proc. It is nil for the formats that have no files.
+	Files fs.FS
+	// Facts is a snapshot's host.Facts, and NVML its NVML facts. Other formats have neither.
+	Facts json.RawMessage
+	NVML  *gpudirect.NVMLFacts
+
+	software *software.Facts
+}
+
+// RecordedNVML returns the source's NVML facts, or why it has none.
+func (c *Capture) RecordedNVML() gpudirect.NVMLFacts {
+	if c.NVML == nil {
+		return gpudirect.NVMLFacts{Unknown: "not recorded in " + c.Format}
+	}
+	return *c.NVML
+}
+
+// Installed returns what the source shows of the machine's software, or nil.
+func (c *Capture) Installed() *software.Facts {
+	if c.software == nil && c.Files != nil {
+		c.software = software.Read(c.Files, software.HasNVIDIA(c.Topology))
+	}
+	return c.software
+}
+
+// State returns the captured machine for planning. What the source lacks is
+// unknown, and is never filled in from this machine.
+func (c *Capture) State() (*host.State, error) {
+	state := &host.State{Topology: c.Topology, Facts: host.Facts{Unknown: map[string]string{}}}
+	if c.Facts == nil {
+		for _, fact := range []string{"memory_available", "network", "libvirt", "holders", "journal"} {
+			state.Unknown[fact] = "not recorded in the capture"
+		}
+		return state, nil
+	}
+	if err := json.Unmarshal(withPlainStrings(c.Facts), &state.Facts); err != nil {
+		return nil, problem.Input("the snapshot's facts are damaged: "+err.Error(), takeSnapshot)
+	}
+	hasNull := slices.Contains(state.Journal, nil) || state.Network != nil && slices.Contains(state.Network.Interfaces, nil)
+	if hasNull {
+		return nil, problem.Input("the snapshot's facts are damaged: a list has a null in it", takeSnapshot)
+	}
+	return state, nil
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// withPlainStrings keeps the names in a snapshot from sending control codes to a terminal.
+func withPlainStrings(encoded []byte) []byte {
+	return jsonString.ReplaceAllFunc(encoded, func(quoted []byte) []byte {
+		var decoded string
+		if json.Unmarshal(quoted, &decoded) == nil {
+			quoted, _ = json.Marshal(text.Lines(decoded))
+		}
+		return quoted
+	})
+}
+
+// Open reads the file or folder at source, or stdin if source is "-". The
+// format is recognised by content. Every error is the user's input.
+func Open(source string, stdin io.Reader) (*Capture, error) {
+	opened, err := open(source, stdin)
+	if err == nil {
+		err = refuseOversized(opened.Topology)
+	}
+	if err == nil {
+		return opened, nil
+	}
+	if source == "-" {
+		source = "standard input"
+	}
+	cause, fix := err.Error(), takeSnapshot
+	var known *problem.Problem
+	if errors.As(err, &known) {
+		cause, fix = known.Cause, known.Fix
+	}
+	return nil, problem.Input(fmt.Sprintf("cannot read %s: %s", source, text.Line(cause)), fix)
+}
+
+func open(source string, stdin io.Reader) (*Capture, error) {
+	if source == "-" {
+		return openStream(stdin)
+	}
+	file, err := os.Open(source)
+	if err != nil {
+		return nil, problem.Input(errors.Unwrap(err).Error(), "give --from a readable file or folder, or - for standard input")
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err == nil && info.IsDir() {
+		return openFolder(source)
+	}
+	return openStream(file)
+}
+
+func openFolder(dir string) (*Capture, error) {
+	if absolute, err := filepath.Abs(dir); err == nil && filepath.Base(absolute) == "sys" && !holdsSysfs(sysfs.Dir(dir), ".") {
+		dir = filepath.Dir(absolute)
+	}
+	root, err := findRoot(sysfs.Dir(dir))
+	if err != nil {
+		return nil, err
+	}
+	return openFiles("a root folder", sysfs.Dir(filepath.Join(dir, root)))
+}
+
+func openFiles(format string, files fs.FS) (*Capture, error) {
+	hardware, err := topology.Read(files)
+	if err != nil {
+		return nil, err
+	}
+	if len(hardware.Devices) == 0 && len(hardware.RDMA) == 0 && format != formatSnapshot {
+		return nil, problem.Input("its sys folder has no PCI or RDMA devices",
+			takeSnapshot+"; hwloc-gather-topology takes devices only with --io")
+	}
+	return &Capture{Format: format, Topology: hardware, Files: files}, nil
+}
+
+// refuseOversized bounds the number of pairs, which grows as the square.
+func refuseOversized(hardware *topology.Host) error {
+	if gpus, nics := len(hardware.GPUs()), len(hardware.NICs()); gpus > maxGPUs || nics > maxNICs {
+		return problem.Input(fmt.Sprintf("it has %d GPUs and %d NICs, and the limits are %d and %d", gpus, nics, maxGPUs, maxNICs),
+			"give a capture of one machine")
+	}
+	return nil
+}
+
+func tooLarge(what string, limit int) error {
+	return problem.Input(fmt.Sprintf("%s is larger than the limit of %d MiB", what, limit>>20), takeSnapshot)
+}

@@ -1,0 +1,31 @@
+package capture
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"hydra/internal/base/problem"
+)
+
+// InFolder finds a host's capture, which is named after it with any ending or none.
+func InFolder(folder, host string) (string, error) {
+	const fix = "for a lab with `hosts`, give --from a folder with one capture for each, such as "
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		return "", problem.Input(folder+" is not a folder that can be read", fix+host+".snapshot")
+	}
+	var found []string
+	for _, entry := range entries {
+		if entry.Name() == host || strings.HasPrefix(entry.Name(), host+".") {
+			found = append(found, entry.Name())
+		}
+	}
+	switch len(found) {
+	case 0:
+		return "", problem.Input(folder+" has no capture of "+host, fix+host+".snapshot")
+	case 1:
+		return filepath.Join(folder, found[0]), nil
+	}
+	return "", problem.Input(folder+" has several captures of "+host+": "+strings.Join(found, ", "), "keep one")
+}

@@ -1,0 +1,157 @@
+// Package guest sets up the inside of a lab's VMs through a cloud-init NoCloud
+// seed, and reaches them through their agent or ssh.
+//
+// It serves hydra itself and is not part of the Go API: any release may change it.
+package guest
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/kdomanski/iso9660"
+	"go.yaml.in/yaml/v3"
+)
+
+// Seed is what a guest is told at boot.
+type Seed struct {
+	Hostname   string
+	Interfaces []Interface
+	// Management is nil for a guest with no way out.
+	Management *Management
+	// NCCLTopology is empty for a guest without a GPU.
+	NCCLTopology string
+	Setup
+}
+
+// Setup is what the lab's author asks of a guest. Domains store its digest, so a
+// new field here or below must be left out of the JSON when it is empty.
+type Setup struct {
+	User    string
+	SSHKeys []string
+	// UserData is anything that cloud-init takes as such.
+	UserData string
+	Stack    *Stack
+}
+
+// Digest changes when the set-up does.
+func (s Setup) Digest() string { return digest(s) }
+
+// Digest changes when the seed does, but not with the version of hydra.
+func (s Seed) Digest() string { return digest(s) }
+
+func digest(value any) string {
+	text, _ := json.Marshal(value) // it holds nothing that cannot be encoded
+	return fmt.Sprintf("%.8x", sha256.Sum256(text))
+}
+
+// Interface is a guest's network interface, and its way to RDMA.
+type Interface struct {
+	Name    string
+	Address netip.Prefix
+	MTU     int // 0 for the guest's default
+	// MAC finds an Ethernet interface; GUID finds an InfiniBand one by its port.
+	MAC, GUID string
+	// Mode is IPoIB's: datagram, connected, or empty for the guest's default.
+	Mode string
+	// SoftRoCE gives it an RDMA device in software.
+	SoftRoCE bool
+	// Rail offers it to NCCL and UCX.
+	Rail bool
+}
+
+// Management is a guest's interface to its host and, through NAT, beyond.
+type Management struct {
+	MAC     string       `json:"mac"`
+	Address netip.Prefix `json:"address"`
+}
+
+// Gateway is the host's address: the first of the subnet.
+func (m Management) Gateway() netip.Addr { return m.Address.Masked().Addr().Next() }
+
+// ISO renders the seed as the image that cloud-init looks for. The guest gets a
+// copy of the program at that path, if any, as its hydra.
+func (s Seed) ISO(key Key, program string) (iso []byte, err error) {
+	files, err := s.files(key)
+	if err != nil {
+		return nil, err
+	}
+	if program != "" {
+		binary, err := os.ReadFile(program)
+		if err != nil {
+			return nil, err
+		}
+		files["hydra"], files["hydra-id"] = string(binary), fmt.Sprintf("%x\n", sha256.Sum256(binary))
+	}
+	writer, err := iso9660.NewWriter()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, writer.Cleanup()) }()
+	for name, content := range files {
+		if err := writer.AddFile(strings.NewReader(content), name); err != nil {
+			return nil, err
+		}
+	}
+	var image bytes.Buffer
+	err = writer.WriteTo(&image, "cidata")
+	return image.Bytes(), err
+}
+
+type document = map[string]any
+
+func (s Seed) files(key Key) (map[string]string, error) {
+	userData, err := s.userData(key)
+	if err != nil {
+		return nil, err
+	}
+	network, err := yaml.Marshal(document{"version": 2, "ethernets": s.ethernets()})
+	if err != nil {
+		return nil, err
+	}
+	// cloud-init applies a seed once per instance, so a changed seed must be a new one.
+	instance := digest([]any{s, key.authorized()})
+	metaData, err := yaml.Marshal(document{"instance-id": "hydra-" + instance, "local-hostname": quoted(s.Hostname)})
+	files := map[string]string{"meta-data": string(metaData), "user-data": userData, "network-config": string(network), "setup": s.script(key)}
+	if s.NCCLTopology != "" {
+		files["topology"] = s.NCCLTopology
+	}
+	return files, err
+}
+
+// quoted keeps text from cloud-init's YAML 1.1, to which a MAC of digits alone
+// is a number in base 60, and "no" is false.
+func quoted(text string) *yaml.Node {
+	return &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: text}
+}
+
+func (s Seed) ethernets() document {
+	ethernets := document{}
+	add := func(name, mac string, address netip.Prefix) document {
+		ethernet := document{"match": document{"macaddress": quoted(mac)}, "addresses": []string{address.String()}}
+		ethernets[name] = ethernet
+		return ethernet
+	}
+	for _, nic := range s.Interfaces {
+		if nic.MAC == "" {
+			continue // IPoIB addresses are not known in advance, so the script sets those up
+		}
+		ethernet := add(nic.Name, nic.MAC, nic.Address)
+		ethernet["optional"] = true
+		if nic.MTU != 0 {
+			ethernet["mtu"] = nic.MTU
+		}
+	}
+	if m := s.Management; m != nil {
+		ethernet := add("mgmt0", m.MAC, m.Address)
+		ethernet["set-name"] = "mgmt0"
+		ethernet["routes"] = []document{{"to": "0.0.0.0/0", "via": m.Gateway().String()}}
+		ethernet["nameservers"] = document{"addresses": []string{m.Gateway().String()}}
+	}
+	return ethernets
+}

@@ -34,9 +34,9 @@ func parseAddress(text string) (location, bool) {
 		cmp.Or(domainErr, busErr, slotErr, functionErr) == nil
 }
 
-// FullAddress returns a PCI address as sysfs writes it, such as 0000:3b:00.0, or ""
-// if text is none. The case and the domain may differ, as in lspci's 3b:00.0 and
-// NVML's 00000000:3B:00.0. It also takes libvirt's pci_0000_3b_00_0.
+// FullAddress returns a PCI address as sysfs writes it, such as 0000:3b:00.0, or "" if text is not an
+// address. It accepts either case and a domain of any width or none, as in lspci's 3b:00.0 and NVML's
+// 00000000:3B:00.0. It also accepts libvirt's pci_0000_3b_00_0.
 func FullAddress(text string) string {
 	if rest, ok := strings.CutPrefix(strings.ToLower(text), "pci_"); ok {
 		text = strings.Replace(strings.Replace(rest, "_", ":", 2), "_", ".", 1)

@@ -11,6 +11,9 @@ const (
 	VendorNVIDIA   = 0x10de
 )
 
+// ClassInfiniBand is the PCI class and subclass of an InfiniBand controller, as in Device.Class>>8.
+const ClassInfiniBand = 0x0207
+
 const (
 	vendorAmazon   = 0x1d0f
 	vendorAMD      = 0x1002
@@ -22,7 +25,6 @@ const (
 // Class and subclass, the upper 16 bits of Device.Class.
 const (
 	classEthernet        = 0x0200
-	classInfiniBand      = 0x0207
 	classVGA             = 0x0300
 	class3D              = 0x0302
 	classHostBridge      = 0x0600
@@ -49,7 +51,8 @@ var consoleVendors = map[uint16]string{
 // Rage XL, Radeon 7000 and ES1000.
 var consoleChips = map[uint16][]uint16{vendorAMD: {0x4752, 0x5159, 0x515e, 0x515f, 0x5969}}
 
-// vfChips lets common VFs be told from PFs where pci.ids is not installed.
+// vfChips lists the device IDs of common VFs by vendor, to tell them from PFs where pci.ids is not
+// installed.
 var vfChips = map[uint16][]uint16{
 	VendorMellanox: {0x1002, 0x1004, 0x1012, 0x1014, 0x1016, 0x1018, 0x101a, 0x101c, 0x101e},
 	vendorIntel:    {0x10ca, 0x10ed, 0x1515, 0x1520, 0x154c, 0x1565, 0x15a8, 0x15c5, 0x1889, 0x37cd},
@@ -75,9 +78,11 @@ func kindOf(d *Device) Kind {
 	return KindOther
 }
 
-// isNVSwitchChip rules out the nForce chipsets, which share the class.
+// isNVSwitchChip says whether an NVIDIA device of the class "other bridge" is an NVSwitch. The nForce
+// chipsets have that class too, with lower IDs.
 func isNVSwitchChip(id uint16) bool { return id == 0 || id >= 0x1ac0 }
 
+// isConsole says whether a display device only drives the machine's console.
 func isConsole(d *Device) bool {
 	if _, listed := consoleVendors[d.VendorID]; listed {
 		return true
@@ -98,9 +103,9 @@ func isVFChip(d *Device) bool {
 		strings.Contains(d.Name, "Virtual Function") || slices.Contains(strings.Fields(d.Name), "VF")
 }
 
-// inferVFs serves captures that do not link VFs to their PFs. A VF model with
-// a PF of its vendor below the same bridge is a VF; without one, it was passed
-// through to this machine.
+// inferVFs finds the VFs in a capture that does not link them to their PFs. A VF model counts as a VF if a
+// PF of its vendor is below the same bridge. Otherwise it was passed through to this machine, and counts
+// as a NIC.
 func inferVFs(devices []*Device) {
 	type card struct {
 		parent *Device
@@ -121,13 +126,13 @@ func inferVFs(devices []*Device) {
 		}
 		d.Kind = KindVF
 		if len(candidates) == 1 {
-			candidates[0].adopt(d)
+			candidates[0].addVF(d)
 		}
 	}
 }
 
-// inferGPUVFs serves the same captures. The VFs of an NVIDIA GPU have its own
-// device ID, and start at function 4 of its slot.
+// inferGPUVFs finds the VFs of NVIDIA GPUs in such a capture. They have the GPU's own device ID, and start
+// at function 4 of its slot.
 func inferGPUVFs(devices []*Device) {
 	for _, pf := range devices {
 		bus, isFirst := strings.CutSuffix(pf.Address, "00.0")
@@ -139,14 +144,14 @@ func inferGPUVFs(devices []*Device) {
 		})
 		if len(twins) > 0 && twins[0].Address == bus+"00.4" {
 			for _, vf := range twins {
-				pf.adopt(vf)
+				pf.addVF(vf)
 			}
 		}
 	}
 }
 
-// adopt makes vf the next VF of d.
-func (d *Device) adopt(vf *Device) {
+// addVF makes vf the next VF of d.
+func (d *Device) addVF(vf *Device) {
 	if d.SRIOV == nil {
 		d.SRIOV = &SRIOV{}
 	}

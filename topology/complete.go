@@ -27,11 +27,11 @@ func (h *Host) complete() {
 		inferVFs(h.Devices)
 	}
 	h.fillNUMANodes()
-	h.noteGaps()
+	h.markMissingFacts()
 }
 
-// fillNUMANodes places the devices for which firmware names no node: on the
-// only node, or on the node that the rest of their root complex agrees on.
+// fillNUMANodes gives a NUMA node to the devices for which firmware names none. It takes the node that the
+// rest of their root complex agrees on, or else the host's only node.
 func (h *Host) fillNUMANodes() {
 	agreed := map[string]*int{}
 	for _, d := range h.Devices {
@@ -54,24 +54,24 @@ func (h *Host) fillNUMANodes() {
 	}
 }
 
-// noteGaps records the facts that some GPU or NIC lacks, unless the reader of
+// markMissingFacts records the facts that some GPU or NIC lacks, unless the reader of
 // the source has given a better reason.
-func (h *Host) noteGaps() {
+func (h *Host) markMissingFacts() {
 	for _, d := range h.Devices {
 		if d.Kind != KindGPU && d.Kind != KindNIC {
 			continue
 		}
 		if d.NUMANode == nil {
-			h.lacks("the source names no NUMA node for "+d.Address, FactNUMA)
+			h.markUnknown("the source names no NUMA node for "+d.Address, FactNUMA)
 		}
-		if !d.placed() {
-			h.lacks("the source does not show the bridges above "+d.Address, FactTree)
+		if !d.hasKnownPosition() {
+			h.markUnknown("the source does not show the bridges above "+d.Address, FactTree)
 		}
 	}
 }
 
-// lacks records why facts are unknown. The first reason given stands.
-func (h *Host) lacks(reason string, facts ...Fact) {
+// markUnknown records why facts are unknown. It keeps the first reason given for each.
+func (h *Host) markUnknown(reason string, facts ...Fact) {
 	if h.Unknown == nil {
 		h.Unknown = map[Fact]string{}
 	}

@@ -62,7 +62,8 @@ func (c configSpace) capability(id int) int {
 // extended returns the offset of an extended capability, or 0.
 func (c configSpace) extended(id uint16) int { return sysfs.ExtendedCapability(c, id) }
 
-// showsCapabilities says whether a capability that is not found is absent.
+// showsCapabilities says whether enough of the space was read to conclude that a capability that is not
+// found is absent.
 func (c configSpace) showsCapabilities() bool {
 	switch {
 	case len(c) < extendedStart, c.u16(0x0a) == 0xffff: // cut short, or powered off
@@ -91,7 +92,7 @@ func (c configSpace) decodeCapabilities(d *Device) {
 	}
 }
 
-// links returns the link's status and capability.
+// links returns the link as it is now, and the most that this end can do.
 func (c configSpace) links() (now, most *Link) {
 	at := c.capability(capabilityExpress)
 	if at == 0 {

@@ -44,11 +44,11 @@ type Device struct {
 	RDMA    []*RDMADevice
 }
 
-// Card is the same for the functions of one card: the address up to its dot.
-// A VF's may differ from its PF's.
+// Card returns the address up to its dot, which the functions of one card share. A VF's may differ from
+// its PF's.
 func (d *Device) Card() string { return cardOf(d.Address) }
 
-// Link is the size of a PCIe link.
+// Link is the speed and width of a PCIe link.
 type Link struct {
 	// Gbps is what the link carries each way after line encoding and before
 	// packet overhead.
@@ -58,7 +58,8 @@ type Link struct {
 	Width *int
 }
 
-// newLink returns nil unless both figures are those of a trained link.
+// newLink returns the link of that speed in GT/s and that width. It returns nil unless both are possible
+// for a trained link.
 func newLink(speed float64, width int) *Link {
 	const fastest, widest = 1024, 32
 	if !(speed > 0 && speed <= fastest) || width <= 0 || width > widest {

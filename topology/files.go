@@ -30,7 +30,8 @@ func (f files) hex(name string) uint64 {
 	return value
 }
 
-// number returns nil for a negative number too, the kernel's way to say "none".
+// number reads a whole number. It returns nil if there is none or it is negative, which is the kernel's
+// way to say "none".
 func (f files) number(name string) *int { return parseNumber(f.text(name)) }
 
 func (f files) link(name string) string {
@@ -97,12 +98,12 @@ func leadingNumber(text string) float64 {
 	return value
 }
 
-// printable keeps a capture from sending control codes to a terminal, and
-// drops the zeros that tar pads sysfs files with.
+// printable removes control codes and surrounding spaces. That keeps a capture from steering a terminal,
+// and drops the zeros that tar pads sysfs files with.
 func printable(raw string) string { return strings.TrimSpace(text.Line(raw)) }
 
-// inParallel calls read for each item. Reading is bound by system calls, and on
-// real hardware by slow configuration cycles.
+// inParallel calls read for each item, several at a time. Reading is bound by system calls, and on real
+// hardware by slow configuration cycles.
 func inParallel[T any](items []T, read func(T)) {
 	const mostReaders = 8
 	var next atomic.Int64

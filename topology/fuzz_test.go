@@ -42,7 +42,8 @@ func expectSound(t *testing.T, host *Host) {
 		}
 	}
 	for i, d := range host.Devices {
-		if at, _ := parseAddress(d.Address); at.String() != d.Address || i > 0 && compareAddresses(host.Devices[i-1].Address, d.Address) >= 0 {
+		at, _ := parseAddress(d.Address)
+		if at.String() != d.Address || i > 0 && compareAddresses(host.Devices[i-1].Address, d.Address) >= 0 {
 			t.Fatalf("the address %q is malformed or out of order", d.Address)
 		}
 		for above, depth := d, 0; above != nil; above, depth = above.Parent, depth+1 {
@@ -83,8 +84,10 @@ func expectSound(t *testing.T, host *Host) {
 
 func FuzzParseLspci(f *testing.F) {
 	f.Add(sample(f, "two-gpus.lspci.txt"))
-	f.Add([]byte("00:01.0 PCI bridge: Intel Corporation Device 1234\n\tFlags: fast devsel, NUMA node 0, IOMMU group 3\n\tBus: primary=00, secondary=01\n" +
-		"00:01.0/01:00.0 0207: 15b3:101b\n\tControl: I/O-\n\tInitial VFs: 8, Total VFs: 8, Number of VFs: 1,\n\tVF offset: 1, stride: 1,\n01:00.1 0207: 15b3:101c\n"))
+	f.Add([]byte("00:01.0 PCI bridge: Intel Corporation Device 1234\n" +
+		"\tFlags: fast devsel, NUMA node 0, IOMMU group 3\n\tBus: primary=00, secondary=01\n" +
+		"00:01.0/01:00.0 0207: 15b3:101b\n\tControl: I/O-\n" +
+		"\tInitial VFs: 8, Total VFs: 8, Number of VFs: 1,\n\tVF offset: 1, stride: 1,\n01:00.1 0207: 15b3:101c\n"))
 	dump := []byte("24:00.0 Class 0207: Device 15b3:101b\n")
 	for row, config := 0, nicConfig(f); row < 0x200; row += 16 {
 		dump = fmt.Appendf(dump, "%02x: %s\n", row, hex.EncodeToString(config[row:row+16]))
@@ -102,9 +105,12 @@ func FuzzParseXML(f *testing.F) {
 	f.Add(sample(f, "two-gpus.nccl.xml"))
 	f.Add([]byte(`<topology version="3.0"><object type="Machine" cpuset="0x3" nodeset="0x3">` +
 		`<object type="NUMANode" os_index="0" cpuset="0x1"/><object type="NUMANode" os_index="1" cpuset="0x2"/>` +
-		`<object type="PCIDev" pci_busid="0000:01:00.0" pci_type="0207 [15b3:101b] [15b3:0007]"><object type="OSDev" osdev_type="48" name="mlx5_0">` +
-		`<info name="Port1LID" value="0x5"/><info name="Port1GID0" value="fe80:0000:0000:0000:0c42:a103:0065:8f2e"/></object></object></object></topology>`))
-	f.Add([]byte(`<topology><object type="NUMANode" os_index="0"/><object type="NUMANode" os_index="0"/><object type="NUMANode" os_index="5000"/>` +
+		`<object type="PCIDev" pci_busid="0000:01:00.0" pci_type="0207 [15b3:101b] [15b3:0007]">` +
+		`<object type="OSDev" osdev_type="48" name="mlx5_0">` +
+		`<info name="Port1LID" value="0x5"/><info name="Port1GID0" value="fe80:0000:0000:0000:0c42:a103:0065:8f2e"/>` +
+		`</object></object></object></topology>`))
+	f.Add([]byte(`<topology><object type="NUMANode" os_index="0"/><object type="NUMANode" os_index="0"/>` +
+		`<object type="NUMANode" os_index="5000"/>` +
 		`<object type="PCIDev" pci_busid="0000:01:00.0" pci_type="0207 [15b3:101b] [15b3:0007]"/></topology>`))
 	f.Add([]byte("<system a\xf7>"))
 	f.Fuzz(func(t *testing.T, text []byte) {
@@ -128,7 +134,8 @@ func FuzzRead(f *testing.F) {
 	}
 	f.Add("/modalias|/numa_node=-1|/virtfn0|/cpulist")
 	f.Add("sys/bus/pci/devices/0000:23:00.0=../../../devices/pci0000:20/0000:20:00.0|/physfn=../0000:23:00.0")
-	f.Add("sys/devices/system/node/node2/cpulist=3|sys/class/infiniband/rxe0/ports/1/state=4: ACTIVE|sys/bus/pci/devices/0000:99:00.0/class=0x020000")
+	f.Add("sys/devices/system/node/node2/cpulist=3|sys/class/infiniband/rxe0/ports/1/state=4: ACTIVE|" +
+		"sys/bus/pci/devices/0000:99:00.0/class=0x020000")
 	f.Add("sys/devices/system/node/node01/cpulist=3")
 	f.Add("sys/devices/system/node/node5000/cpulist=3|/numa_node=65535")
 	f.Add("sys/bus/pci/devices/0000:0A:000.0/class=0x020000")
@@ -140,7 +147,12 @@ func FuzzRead(f *testing.F) {
 }
 
 func FuzzValues(f *testing.F) {
-	for _, text := range []string{"0000:3b:00.0", "10000:E1:1f.7", "0-23,48-71", "0x000000ff,,0xffff0000", "0x1000 0x1fff 0x14220c\n", "0 0xffffffffffffffff 0x200", string(nicConfig(f)[:0x200])} {
+	for _, text := range []string{
+		"0000:3b:00.0", "10000:E1:1f.7",
+		"0-23,48-71", "0x000000ff,,0xffff0000",
+		"0x1000 0x1fff 0x14220c\n", "0 0xffffffffffffffff 0x200",
+		string(nicConfig(f)[:0x200]),
+	} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

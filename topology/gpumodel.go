@@ -23,7 +23,7 @@ const (
 // LacksGPUDirect says whether the class is known to have no GPUDirect RDMA.
 func (c GPUClass) LacksGPUDirect() bool { return c == GPUGeForce || c == GPUIntegrated }
 
-// classByID serves a host whose pci.ids is absent, or older than its GPU.
+// classByID gives the class by device ID, for a host whose pci.ids is absent or older than its GPU.
 var classByID = map[uint16]GPUClass{
 	0x2203: GPUGeForce, 0x2204: GPUGeForce, 0x2684: GPUGeForce, 0x2b85: GPUGeForce, 0x2b87: GPUGeForce, 0x2c02: GPUGeForce,
 	0x1eb8: GPUCapable, 0x20b0: GPUCapable, 0x20b2: GPUCapable, 0x20b5: GPUCapable, 0x2230: GPUCapable, 0x2330: GPUCapable,
@@ -35,7 +35,8 @@ var classByID = map[uint16]GPUClass{
 var (
 	consumerName     = regexp.MustCompile(`(?i)GeForce|TITAN|\bRTX [2-5]0[5-9]0\b`)
 	integratedName   = regexp.MustCompile(`\bGB10\b`)
-	professionalName = regexp.MustCompile(`(?i)Tesla|Quadro|\bRTX (A\d|PRO |\d[05]00\b)|^\w+GL\b|\b([ABHL]\d{1,3}[GSX]?|T4|[PV]100S?|G[BH][23]00)\b`)
+	professionalName = regexp.MustCompile(`(?i)Tesla|Quadro|\bRTX (A\d|PRO |\d[05]00\b)|^\w+GL\b|` + // product lines
+		`\b([ABHL]\d{1,3}[GSX]?|T4|[PV]100S?|G[BH][23]00)\b`) // data-centre models
 )
 
 // GPUClass returns a GPU's class, from its name or else its device ID. Names that the

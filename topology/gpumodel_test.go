@@ -8,8 +8,11 @@ func TestNamesAndIDsGiveTheClass(t *testing.T) {
 	for want, names := range map[GPUClass][]string{
 		GPUGeForce:    {"GA102 [GeForce RTX 3090]", "NVIDIA GeForce RTX 5090", "GV100 [TITAN V]"},
 		GPUIntegrated: {"GB20B [GB10]", "NVIDIA GB10"},
-		GPUCapable:    {"GH100 [H100 SXM5 80GB]", "NVIDIA A100-SXM4-40GB", "AD102GL [L40S]", "Tesla T4", "NVIDIA RTX 4000 SFF Ada Generation", "NVIDIA RTX A6000", "NVIDIA GH200 480GB"},
-		GPUUnknown:    {"GB202", "GA102 [CMP 90HX]", ""},
+		GPUCapable: {
+			"GH100 [H100 SXM5 80GB]", "NVIDIA A100-SXM4-40GB", "AD102GL [L40S]", "Tesla T4",
+			"NVIDIA RTX 4000 SFF Ada Generation", "NVIDIA RTX A6000", "NVIDIA GH200 480GB",
+		},
+		GPUUnknown: {"GB202", "GA102 [CMP 90HX]", ""},
 	} {
 		for _, name := range names {
 			if got := (&Device{VendorID: VendorNVIDIA, DeviceID: 1, Name: name}).GPUClass(); got != want {
@@ -17,7 +20,8 @@ func TestNamesAndIDsGiveTheClass(t *testing.T) {
 			}
 		}
 	}
-	if (&Device{VendorID: VendorNVIDIA, DeviceID: 0x2b85}).GPUClass() != GPUGeForce || (&Device{VendorID: 0x1002, Name: "A100"}).GPUClass() != GPUUnknown {
+	unnamed, otherVendors := &Device{VendorID: VendorNVIDIA, DeviceID: 0x2b85}, &Device{VendorID: vendorAMD, Name: "A100"}
+	if unnamed.GPUClass() != GPUGeForce || otherVendors.GPUClass() != GPUUnknown {
 		t.Error("the IDs were not heeded")
 	}
 }

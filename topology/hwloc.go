@@ -24,9 +24,9 @@ func ParseHwloc(text []byte) (*Host, error) {
 	if len(host.Devices) == 0 {
 		return nil, errors.New("it lists no PCI devices")
 	}
-	host.lacks("not recorded in hwloc XML", FactBARs, FactDrivers, FactIOMMU, FactCapabilities, FactSRIOV)
+	host.markUnknown("not recorded in hwloc XML", FactBARs, FactDrivers, FactIOMMU, FactCapabilities, FactSRIOV)
 	if !reader.sawOSDevice {
-		host.lacks("not recorded in hwloc XML", FactInterfaces)
+		host.markUnknown("not recorded in hwloc XML", FactInterfaces)
 	}
 	host.complete()
 	return host, host.refuseDuplicates()
@@ -66,7 +66,8 @@ func (r *hwlocReader) readMachine(object *element) {
 		host.CPU.Family = parseNumber(hwlocInfo(object, "CPUFamilyNumber"))
 		host.CPU.Model = parseNumber(hwlocInfo(object, "CPUModelNumber"))
 	}
-	if id := nodeID(parseNumber(object.attribute("os_index"))); id != nil && object.attribute("type") == "NUMANode" && !host.hasNode(*id) {
+	id := nodeID(parseNumber(object.attribute("os_index")))
+	if id != nil && object.attribute("type") == "NUMANode" && !host.hasNode(*id) {
 		host.Nodes = append(host.Nodes, hwlocNode(*id, object))
 	}
 	for _, child := range object.children {
@@ -86,7 +87,8 @@ func hwlocNode(id int, object *element) Node {
 	return node
 }
 
-// hwlocCPUs prefers the complete set: cpuset shrinks inside a batch job.
+// hwlocCPUs returns an object's CPUs. It prefers complete_cpuset, because cpuset shrinks inside a batch
+// job.
 func hwlocCPUs(object *element) []int {
 	return parseCPUMask(cmp.Or(object.attribute("complete_cpuset"), object.attribute("cpuset")))
 }
@@ -107,7 +109,7 @@ func (r *hwlocReader) readChildren(object *element, place hwlocPlace) error {
 	return nil
 }
 
-// readObject returns the place of the object's children.
+// readObject adds an object to the host if it is a device, and returns what its children inherit.
 func (r *hwlocReader) readObject(object, parent *element, place hwlocPlace) (hwlocPlace, error) {
 	kind := object.attribute("type")
 	if (kind == "Bridge" || kind == "PCIDev") && parent.attribute("cpuset") != "" {
@@ -136,7 +138,8 @@ func (r *hwlocReader) readObject(object, parent *element, place hwlocPlace) (hwl
 	return place, nil
 }
 
-// nodeOf goes by CPUs, since a package's node set may also hold nodes of memory only.
+// nodeOf returns the NUMA node of an object, or nil. If its node set has several nodes, the CPUs decide,
+// since a package's set may also hold nodes that have only memory.
 func (r *hwlocReader) nodeOf(object *element) *int {
 	nodes := parseCPUMask(object.attribute("nodeset"))
 	if len(nodes) == 0 {
@@ -171,7 +174,8 @@ func hwlocFunction(object *element, place hwlocPlace) (*Device, error) {
 		NUMANode: place.node, RootComplex: place.rootComplex, Parent: place.bridge,
 	}
 	// Some locales made hwloc write a decimal comma.
-	if gigabytes := leadingNumber(strings.Replace(object.attribute("pci_link_speed"), ",", ".", 1)); gigabytes > 0 && gigabytes < 1e6 {
+	gigabytes := leadingNumber(strings.Replace(object.attribute("pci_link_speed"), ",", ".", 1))
+	if gigabytes > 0 && gigabytes < 1e6 {
 		device.Link = &Link{Gbps: 8 * gigabytes}
 	}
 	return device, nil

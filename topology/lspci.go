@@ -9,8 +9,8 @@ import (
 	"hydra/topology/internal/pciids"
 )
 
-// listed is a function while lspci's text is being read.
-type listed struct {
+// lspciFunction is a function while lspci's text is being read.
+type lspciFunction struct {
 	Device
 	at           location
 	secondaryBus *int
@@ -31,8 +31,8 @@ func ParseLspci(text []byte) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	some := func(has func(*listed) bool) bool { return slices.ContainsFunc(functions, has) }
-	if !some(func(fn *listed) bool { return fn.verbosity > 0 || len(fn.config) > 0 }) {
+	some := func(has func(*lspciFunction) bool) bool { return slices.ContainsFunc(functions, has) }
+	if !some(func(fn *lspciFunction) bool { return fn.verbosity > 0 || len(fn.config) > 0 }) {
 		return nil, errors.New("it is lspci's short listing, which does not show the bridges' buses")
 	}
 	host := &Host{}
@@ -47,31 +47,31 @@ func ParseLspci(text []byte) (*Host, error) {
 	connectBuses(functions)
 	connectVFs(functions)
 
-	host.lacks("lspci does not show netdevs or RDMA devices", FactInterfaces)
-	if some(func(fn *listed) bool { return !fn.CapabilitiesKnown && matters(&fn.Device) }) {
-		host.lacks("lspci was not run as root with -vvv or -xxxx", FactCapabilities, FactSRIOV)
+	host.markUnknown("lspci does not show netdevs or RDMA devices", FactInterfaces)
+	if some(func(fn *lspciFunction) bool { return !fn.CapabilitiesKnown && canBeOnPath(&fn.Device) }) {
+		host.markUnknown("lspci was not run as root with -vvv or -xxxx", FactCapabilities, FactSRIOV)
 	}
-	if some(func(fn *listed) bool { return fn.IOMMUGroup != nil }) {
+	if some(func(fn *lspciFunction) bool { return fn.IOMMUGroup != nil }) {
 		host.IOMMU = new(true)
 	} else {
-		host.lacks("the listing has no IOMMU groups, which lspci shows from version 3.7", FactIOMMU)
+		host.markUnknown("the listing has no IOMMU groups, which lspci shows from version 3.7", FactIOMMU)
 	}
-	if !some(func(fn *listed) bool { return fn.Driver != "" }) {
-		host.lacks("the listing names no drivers", FactDrivers)
+	if !some(func(fn *lspciFunction) bool { return fn.Driver != "" }) {
+		host.markUnknown("the listing names no drivers", FactDrivers)
 	}
-	if !some(func(fn *listed) bool { return len(fn.BARs) > 0 }) {
-		host.lacks("the listing has no region sizes", FactBARs)
+	if !some(func(fn *lspciFunction) bool { return len(fn.BARs) > 0 }) {
+		host.markUnknown("the listing has no region sizes", FactBARs)
 	}
-	if !some(func(fn *listed) bool { return fn.Link != nil }) {
-		host.lacks("the listing has no link status", FactLinks)
+	if !some(func(fn *lspciFunction) bool { return fn.Link != nil }) {
+		host.markUnknown("the listing has no link status", FactLinks)
 	}
 	host.complete()
 	return host, host.refuseDuplicates()
 }
 
-func splitListing(text string) ([]*listed, error) {
+func splitListing(text string) ([]*lspciFunction, error) {
 	names := pciids.Installed()
-	var functions []*listed
+	var functions []*lspciFunction
 	number := 0
 	for line := range strings.Lines(text) {
 		number++
@@ -80,7 +80,7 @@ func splitListing(text string) ([]*listed, error) {
 		first, rest, _ := strings.Cut(line, " ")
 		// With -PP the address is the last of a path.
 		if at, ok := parseAddress(first[strings.LastIndexByte(first, '/')+1:]); ok && strings.Contains(rest, ": ") {
-			fn := &listed{Device: Device{Address: at.String()}, at: at}
+			fn := &lspciFunction{Device: Device{Address: at.String()}, at: at}
 			fn.readHeading(printable(rest), names)
 			functions = append(functions, fn)
 		} else if len(functions) > 0 {
@@ -95,8 +95,9 @@ func splitListing(text string) ([]*listed, error) {
 	return functions, nil
 }
 
-// decodeConfig prefers the registers, where they were dumped, to lspci's words.
-func (fn *listed) decodeConfig() {
+// decodeConfig reads the configuration space of a hex dump, if there is one. Its values replace those from
+// lspci's text.
+func (fn *lspciFunction) decodeConfig() {
 	c := fn.config
 	if len(c) < headerSize {
 		return
@@ -128,7 +129,7 @@ func (fn *listed) decodeConfig() {
 
 // connectBuses builds the tree. A bus that no listed bridge leads to is a root
 // bus only if something on it says so: the listing may be of a few devices.
-func connectBuses(functions []*listed) {
+func connectBuses(functions []*lspciFunction) {
 	bridgeTo := map[string]*Device{}
 	isRoot := map[string]bool{}
 	for _, fn := range functions {
@@ -144,7 +145,9 @@ func connectBuses(functions []*listed) {
 	}
 	// A listing that starts at 00:00 is of the whole machine, so a bridge
 	// with nothing above it is a root port, even if only root could see it say so.
-	whole := slices.ContainsFunc(functions, func(fn *listed) bool { return fn.at.bus() == 0 && fn.at.slot() == 0 && fn.secondaryBus == nil })
+	whole := slices.ContainsFunc(functions, func(fn *lspciFunction) bool {
+		return fn.at.bus() == 0 && fn.at.slot() == 0 && fn.secondaryBus == nil
+	})
 	for _, fn := range functions {
 		fn.Parent = bridgeTo[fn.at.busName()]
 		if whole && fn.Parent == nil && fn.secondaryBus != nil {
@@ -163,8 +166,8 @@ func connectBuses(functions []*listed) {
 }
 
 // connectVFs finds each PF's VFs by their routing IDs, which may be on later buses.
-func connectVFs(functions []*listed) {
-	byLocation := make(map[location]*listed, len(functions))
+func connectVFs(functions []*lspciFunction) {
+	byLocation := make(map[location]*lspciFunction, len(functions))
 	for _, fn := range functions {
 		byLocation[fn.at] = fn
 	}
@@ -179,7 +182,7 @@ func connectVFs(functions []*listed) {
 			if id > 0xffff || vf == nil || vf.vfs != nil || vf.PF != nil || vf.secondaryBus != nil {
 				break
 			}
-			pf.adopt(&vf.Device)
+			pf.addVF(&vf.Device)
 			vf.Parent, vf.RootComplex = pf.Parent, pf.RootComplex
 		}
 	}

@@ -13,15 +13,15 @@ import (
 
 // lspciClasses holds the classes that decide a device's kind, by lspci's names.
 var lspciClasses = map[string]uint16{
-	"Ethernet controller": classEthernet, "Infiniband controller": 0x0207, "Fabric controller": 0x0208,
+	"Ethernet controller": classEthernet, "Infiniband controller": ClassInfiniBand, "Fabric controller": 0x0208,
 	"Network controller": 0x0280, "InfiniBand": classInfiniBandBus,
 	"VGA compatible controller": classVGA, "3D controller": class3D, "Display controller": 0x0380,
 	"Host bridge": classHostBridge, "PCI bridge": classPCIBridge, "Bridge": classOtherBridge,
 	"Semi-transparent PCI-to-PCI bridge": classSemiTransparent, "Processing accelerators": classAccelerator,
 }
 
-// lspciVendors serves where this machine's pci.ids is absent or spells a vendor
-// otherwise than the listing's did.
+// lspciVendors gives the start of common vendors' names. It is used where this machine's pci.ids is
+// absent, or spells a vendor differently from the listing.
 var lspciVendors = map[uint16]string{
 	VendorNVIDIA: "NVIDIA", VendorMellanox: "Mellanox", vendorIntel: "Intel", vendorVirtio: "Red Hat",
 	vendorAMD: "Advanced Micro Devices, Inc. [AMD/ATI]", vendorBroadcom: "Broadcom / LSI",
@@ -36,8 +36,9 @@ var (
 	lspciHexRow       = regexp.MustCompile(`^[[:xdigit:]]{1,2}0$`)
 )
 
-// readHeading reads "Class: Vendor Device (rev 01)" in its three spellings.
-func (fn *listed) readHeading(heading string, names *pciids.Names) {
+// readHeading reads a function's first line, "Class: Vendor Device (rev 01)", with names, numbers (-n) or
+// both (-nn).
+func (fn *lspciFunction) readHeading(heading string, names *pciids.Names) {
 	className, description, _ := strings.Cut(heading, ": ")
 	fn.Class = uint32(lspciClasses[className]) << 8
 	if match := lspciNumericClass.FindStringSubmatch(className); match != nil {
@@ -46,7 +47,8 @@ func (fn *listed) readHeading(heading string, names *pciids.Names) {
 	fn.VendorID, fn.DeviceID, fn.Name = identify(lspciRemarks.ReplaceAllString(description, ""), names)
 }
 
-// identify returns no name where lspci had none either.
+// identify returns the IDs and the device's name in lspci's description of a device. The name is "" where
+// lspci had none either.
 func identify(description string, names *pciids.Names) (vendor, device uint16, name string) {
 	if ids := lspciBothIDs.FindStringSubmatch(description); ids != nil {
 		_, _, name = names.Identify(strings.TrimSpace(strings.TrimSuffix(description, ids[0])))
@@ -72,8 +74,8 @@ func vendorByPrefix(description string, vendors map[uint16]string) uint16 {
 	return 0
 }
 
-// readLine takes a line below the heading, with its spaces made single.
-func (fn *listed) readLine(line string, names *pciids.Names) error {
+// readLine reads one line below the heading. The caller has reduced each run of spaces to one.
+func (fn *lspciFunction) readLine(line string, names *pciids.Names) error {
 	key, value, _ := strings.Cut(line, ": ")
 	switch key {
 	case "Control":
@@ -128,7 +130,7 @@ func (fn *listed) readLine(line string, names *pciids.Names) error {
 	return nil
 }
 
-func (fn *listed) readCapabilityHeading(heading string, names *pciids.Names) {
+func (fn *lspciFunction) readCapabilityHeading(heading string, names *pciids.Names) {
 	fn.inCapabilities = true
 	if strings.Contains(heading, "access denied") {
 		fn.accessDenied = true
@@ -141,7 +143,7 @@ func (fn *listed) readCapabilityHeading(heading string, names *pciids.Names) {
 	}
 }
 
-func (fn *listed) readHexRow(offsetText, row string) error {
+func (fn *lspciFunction) readHexRow(offsetText, row string) error {
 	data, err := hex.DecodeString(strings.ReplaceAll(row, " ", ""))
 	if offset := int(parseID(offsetText)); err != nil || offset != len(fn.config) {
 		return fmt.Errorf("the hex dump of %s is damaged at offset %x", fn.Address, len(fn.config))
@@ -150,7 +152,7 @@ func (fn *listed) readHexRow(offsetText, row string) error {
 	return nil
 }
 
-func (fn *listed) readRegion(line string) {
+func (fn *lspciFunction) readRegion(line string) {
 	match := lspciRegion.FindStringSubmatch(line)
 	if match == nil {
 		return

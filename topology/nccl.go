@@ -29,18 +29,24 @@ func ParseNCCL(text []byte) (*Host, error) {
 	if len(host.Devices) == 0 {
 		return nil, errors.New("it has no <pci> element inside a <cpu>")
 	}
-	host.lacks("NCCL XML has no host bridges, so a path shown as NODE may be PHB", FactTree)
-	host.lacks("NCCL XML has the most that a link can do, not its present state", FactLinks)
-	host.lacks("not recorded in NCCL XML", FactBARs, FactDrivers, FactIOMMU, FactCapabilities, FactSRIOV)
-	host.lacks("NCCL XML names only the interfaces that NCCL used", FactInterfaces)
+	host.markUnknown("NCCL XML has no host bridges, so a path shown as NODE may be PHB", FactTree)
+	host.markUnknown("NCCL XML has the most that a link can do, not its present state", FactLinks)
+	host.markUnknown("not recorded in NCCL XML", FactBARs, FactDrivers, FactIOMMU, FactCapabilities, FactSRIOV)
+	host.markUnknown("NCCL XML names only the interfaces that NCCL used", FactInterfaces)
 	host.complete()
 	return host, host.refuseDuplicates()
 }
 
-// readNCCLCPU returns the element's NUMA node.
+// readNCCLCPU reads a <cpu> element into the host, and returns its NUMA node.
 func (h *Host) readNCCLCPU(cpu *element) *int {
-	h.CPU = CPU{cpu.attribute("arch"), cpu.attribute("vendor"), parseNumber(cpu.attribute("familyid")), parseNumber(cpu.attribute("modelid"))}
-	// NCCL shifts the extended family left where everyone else adds it.
+	h.CPU = CPU{
+		Arch:   cpu.attribute("arch"),
+		Vendor: cpu.attribute("vendor"),
+		Family: parseNumber(cpu.attribute("familyid")),
+		Model:  parseNumber(cpu.attribute("modelid")),
+	}
+	// NCCL shifts the extended family left by four bits, where the kernel adds it (familyid in NCCL's
+	// src/graph/xml.cc).
 	if family := h.CPU.Family; family != nil && *family&0xf == 0xf {
 		*family = 0xf + *family>>4
 	}
@@ -87,7 +93,8 @@ func (h *Host) readNCCLDevices(above *element, upstream *Device, node *int) erro
 	return nil
 }
 
-// parseNCCLID drops the 0xffff that hint files give their invented switches.
+// parseNCCLID reads a vendor or device ID. It returns 0 for the 0xffff that hint files give their invented
+// switches.
 func parseNCCLID(pci *element, attribute string) uint16 {
 	if id := parseID(pci.attribute(attribute)); id != 0xffff {
 		return id

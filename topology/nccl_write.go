@@ -25,9 +25,9 @@ func (b *ncclBranch) child(device *Device) *ncclBranch {
 	return b.below[at]
 }
 
-// FormatNCCL returns a file for NCCL_TOPO_FILE. It is written by hand, as NCCL's
-// parser takes no XML declaration, tabs or text. Unknown attributes are left
-// out, for NCCL to read from the machine.
+// FormatNCCL returns the host as a file for NCCL_TOPO_FILE. Unknown attributes are left out, for NCCL to
+// read from the machine. It does not use encoding/xml, because NCCL's parser (src/graph/xml.cc) takes no
+// XML declaration, tabs or text.
 func FormatNCCL(host *Host) string {
 	cpus := map[int]*ncclBranch{}
 	for _, device := range host.Devices {
@@ -86,14 +86,16 @@ func cpuAttributes(host *Host, id int) string {
 	text += ncclAttribute("arch", strings.NewReplacer("aarch64", "arm64", "ppc64le", "ppc64").Replace(cpu.Arch))
 	text += ncclAttribute("vendor", cpu.Vendor)
 	if cpu.Family != nil && cpu.Model != nil {
-		// NCCL shifts the extended family left where everyone else adds it.
+		// NCCL shifts the extended family left by four bits, where the kernel adds it (familyid in NCCL's
+		// src/graph/xml.cc).
 		family := min(*cpu.Family, 0xf) + max(*cpu.Family-0xf, 0)<<4
 		text += fmt.Sprintf(` familyid="%d" modelid="%d"`, family, *cpu.Model)
 	}
 	return text
 }
 
-// cpuMask returns "" for a mask past the 253 characters that NCCL takes.
+// cpuMask writes CPUs as a hex mask. It returns "" if that would be longer than the 253 characters that
+// NCCL takes.
 func cpuMask(cpus []int) string {
 	const mostWords = 28
 	if len(cpus) == 0 || cpus[len(cpus)-1]/32 >= mostWords {

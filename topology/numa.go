@@ -14,7 +14,7 @@ const (
 	mostNodes = 1024
 )
 
-// nodeID drops a number that no node can have, such as -1 printed unsigned.
+// nodeID returns number, or nil if no NUMA node can have it, as with a -1 that was printed unsigned.
 func nodeID(number *int) *int {
 	if number != nil && *number >= mostNodes {
 		return nil

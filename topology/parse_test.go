@@ -50,14 +50,16 @@ func lspciOf(t *testing.T, root string, args ...string) []byte {
 
 func lstopoOf(t *testing.T, root string, args ...string) []byte {
 	t.Helper()
-	return output(t, "env", append([]string{"HWLOC_FSROOT=" + root, "HWLOC_COMPONENTS=-x86", "lstopo-no-graphics", "--whole-io", "--of", "xml"}, args...)...)
+	command := []string{"HWLOC_FSROOT=" + root, "HWLOC_COMPONENTS=-x86", "lstopo-no-graphics", "--whole-io", "--of", "xml"}
+	return output(t, "env", append(command, args...)...)
 }
 
 // outline is what every format should agree on.
 func outline(host *topology.Host) []string {
 	var lines []string
 	for _, d := range host.Devices {
-		lines = append(lines, fmt.Sprint(d.Address, " ", d.Kind, " on ", d.RootComplex, " is ", topology.PathBetween(d, host.Device(nearGPU))))
+		path := topology.PathBetween(d, host.Device(nearGPU))
+		lines = append(lines, fmt.Sprint(d.Address, " ", d.Kind, " on ", d.RootComplex, " is ", path))
 	}
 	return lines
 }
@@ -70,7 +72,8 @@ func TestLstopoXMLAgreesWithSysfs(t *testing.T) {
 		expect(t, fmt.Sprint("outline with ", args), outline(host), outline(want))
 		expect(t, "CPUs", host.Nodes[1].CPUs, want.Nodes[1].CPUs)
 		nic := host.Device(nearNIC)
-		expect(t, "NIC", []any{nic.Netdevs[0], nic.RDMA[0].Name, nic.RDMA[0].Ports[0].State, nic.Link.Gbps}, []any{"ens1np0", "mlx5_0", "ACTIVE", 252.06})
+		got := []any{nic.Netdevs[0], nic.RDMA[0].Name, nic.RDMA[0].Ports[0].State, nic.Link.Gbps}
+		expect(t, "NIC", got, []any{"ens1np0", "mlx5_0", "ACTIVE", 252.06})
 		expectUnknown(t, host, topology.FactIOMMU, topology.FactCapabilities, topology.FactDrivers, topology.FactSRIOV)
 	}
 }
@@ -98,8 +101,8 @@ func TestLesserLspciListingsSayWhatTheyLack(t *testing.T) {
 		return topology.PathBetween(host.Device(gpu), host.Device(nic))
 	}
 	hexOnly := parse(t, topology.ParseLspci, lspciOf(t, root, "-xxxx"))
-	expect(t, "paths from hex", []topology.Path{pathOf(hexOnly, nearGPU, nearNIC), pathOf(hexOnly, farGPU, farNIC), pathOf(hexOnly, nearGPU, farNIC)},
-		[]topology.Path{topology.PIX, topology.PHB, ""})
+	paths := []topology.Path{pathOf(hexOnly, nearGPU, nearNIC), pathOf(hexOnly, farGPU, farNIC), pathOf(hexOnly, nearGPU, farNIC)}
+	expect(t, "paths from hex", paths, []topology.Path{topology.PIX, topology.PHB, ""})
 	expectUnknown(t, hexOnly, topology.FactNUMA, topology.FactBARs, topology.FactIOMMU)
 
 	for _, args := range []string{"-v", "-x"} {

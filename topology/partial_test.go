@@ -16,7 +16,8 @@ func hwlocDevice(address, kind string) string {
 const hwlocGPU, hwlocNIC = "0302 [10de:20b0]", "0200 [15b3:101d]"
 
 func TestHwlocFromAJobOnOneSocket(t *testing.T) {
-	host := parse(t, topology.ParseHwloc, []byte(`<topology version="2.0"><object type="Machine" cpuset="0x1" nodeset="0x1" complete_nodeset="0x3">
+	host := parse(t, topology.ParseHwloc, []byte(`<topology version="2.0">
+	<object type="Machine" cpuset="0x1" nodeset="0x1" complete_nodeset="0x3">
 		<object type="Package" cpuset="0x1" nodeset="0x1"><object type="NUMANode" os_index="0" cpuset="0x1"/>
 			<object type="Bridge" bridge_pci="0000:[10-10]">`+hwlocDevice("0000:10:00.0", hwlocGPU)+`</object></object>
 		<object type="Package" cpuset="0x0" complete_cpuset="0x2" nodeset="0x0" complete_nodeset="0x2">

@@ -36,7 +36,7 @@ func PathBetween(a, b *Device) Path {
 	if a == b || sameSlot(a.Address, b.Address) {
 		return PIX
 	}
-	if aboveA, aboveB, shared := climb(a, b); shared != nil {
+	if aboveA, aboveB, shared := commonBridge(a, b); shared != nil {
 		// Crossing one switch takes two of its ports.
 		if len(aboveA)+len(aboveB) <= 2 {
 			return PIX
@@ -50,15 +50,15 @@ func PathBetween(a, b *Device) Path {
 		return ""
 	case *a.NUMANode != *b.NUMANode:
 		return SYS
-	case a.placed() && b.placed():
+	case a.hasKnownPosition() && b.hasKnownPosition():
 		return NODE
 	}
 	return ""
 }
 
-// climb returns the lowest bridge above both devices, if there is one, and the
-// bridges between it and each device, nearest to the device first.
-func climb(a, b *Device) (aboveA, aboveB []*Device, shared *Device) {
+// commonBridge returns the bridges above each device, nearest first, up to the lowest bridge that is above
+// both. It returns that bridge as shared, or nil if there is none.
+func commonBridge(a, b *Device) (aboveA, aboveB []*Device, shared *Device) {
 	aboveA, aboveB = a.ancestors(), b.ancestors()
 	for i, bridge := range aboveA {
 		if j := slices.Index(aboveB, bridge); j >= 0 {
@@ -83,8 +83,8 @@ func (d *Device) physical() *Device {
 	return d
 }
 
-// placed says whether the source shows where in the PCIe tree d is.
-func (d *Device) placed() bool { return d.Parent != nil || d.RootComplex != "" }
+// hasKnownPosition says whether the source shows where in the PCIe tree d is.
+func (d *Device) hasKnownPosition() bool { return d.Parent != nil || d.RootComplex != "" }
 
 // IsSwitch says whether d is the upstream port of a PCIe switch, which stands
 // for the whole switch. The role comes from the place in the tree, since

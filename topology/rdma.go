@@ -38,10 +38,11 @@ func (h *Host) RDMASupport(nic *Device) RDMASupport {
 	return RDMAUnknown
 }
 
-// isRDMAModel knows Mellanox's cards, AWS's Elastic Fabric Adapters and all InfiniBand adapters.
+// isRDMAModel says whether a NIC's model is known to do RDMA: Mellanox's cards, AWS's Elastic Fabric
+// Adapters and all InfiniBand adapters.
 func isRDMAModel(nic *Device) bool {
 	const efaFamily = 0xefa // device IDs 0xefa0 and up
 	isEFA := nic.VendorID == vendorAmazon && nic.DeviceID>>4 == efaFamily
 	class := nic.Class >> 8
-	return nic.VendorID == VendorMellanox || isEFA || class == classInfiniBand || class == classInfiniBandBus
+	return nic.VendorID == VendorMellanox || isEFA || class == ClassInfiniBand || class == classInfiniBandBus
 }

@@ -22,7 +22,7 @@ type function struct {
 	parentAddress string
 	// template is set on a VF: the sibling whose identity is read for all.
 	template *function
-	// The has fields show what kinds of file a capture took along.
+	// hasConfig and hasResource say whether the source has those files.
 	hasConfig, hasResource bool
 	vanished               bool
 }
@@ -32,7 +32,8 @@ type function struct {
 // Device names come from the pci.ids of the machine that runs Read.
 //
 // Read needs no privileges, though without them ACS and ATS are unknown. It
-// never opens sriov_numvfs, which blocks while VFs are being removed.
+// never opens sriov_numvfs, which blocks while VFs are being removed, because
+// sriov_numvfs_show in Linux's drivers/pci/iov.c takes the device's lock.
 func Read(root fs.FS) (*Host, error) {
 	f := files{root}
 	if !slices.ContainsFunc([]string{allDevicesDir, pciDevicesDir, rdmaClassDir}, f.exists) {
@@ -53,7 +54,7 @@ func Read(root fs.FS) (*Host, error) {
 	}
 	f.attachNetdevs(byAddress)
 	host.RDMA = f.rdmaDevices(byAddress)
-	f.noteOmissions(host, functions)
+	f.markOmittedFacts(host, functions)
 	host.complete()
 	return host, nil
 }
@@ -74,13 +75,14 @@ func (f files) scan(nodes []Node) []*function {
 		}
 		f.locate(fn)
 		// While VFs are being removed, the later ones have only this link left.
-		if pf := byAddress[f.linkName(fn.dir+"/physfn")]; pf != nil && pf.PF == nil && compareAddresses(pf.Address, fn.Address) < 0 {
-			pf.adopt(&fn.Device)
+		pf := byAddress[f.linkName(fn.dir+"/physfn")]
+		if pf != nil && pf.PF == nil && compareAddresses(pf.Address, fn.Address) < 0 {
+			pf.addVF(&fn.Device)
 			fn.template = fn
 			continue
 		}
 		physical = append(physical, fn)
-		f.adoptVFs(fn, byAddress)
+		f.linkVFs(fn, byAddress)
 	}
 	inParallel(functions, func(fn *function) {
 		if fn.template == nil || fn.template == fn {
@@ -152,13 +154,15 @@ func (f files) locate(fn *function) {
 	}
 	// The outermost root bus counts: a VMD domain hangs below a real one.
 	for element := range strings.SplitSeq(fn.dir, "/") {
-		if fn.RootComplex = rootBusOf(element); fn.RootComplex != "" {
+		fn.RootComplex = rootBusOf(element)
+		if fn.RootComplex != "" {
 			return
 		}
 	}
 }
 
-// resolve follows a link in a folder whose own path holds none.
+// resolve returns the path that a link leads to, or name if it is not a link. The folders above name must
+// not be links.
 func (f files) resolve(name string) string {
 	target := f.link(name)
 	if target == "" {
@@ -170,8 +174,8 @@ func (f files) resolve(name string) string {
 	return path.Join(path.Dir(name), target)
 }
 
-// adoptVFs follows pf's virtfnN links, which the kernel numbers without gaps.
-func (f files) adoptVFs(pf *function, byAddress map[string]*function) {
+// linkVFs finds a PF's VFs through its virtfnN links, which the kernel numbers without gaps.
+func (f files) linkVFs(pf *function, byAddress map[string]*function) {
 	if total := f.number(pf.dir + "/sriov_totalvfs"); total != nil {
 		pf.SRIOV = &SRIOV{TotalVFs: total}
 	}
@@ -182,13 +186,14 @@ func (f files) adoptVFs(pf *function, byAddress map[string]*function) {
 		if vf == nil || vf.PF != nil || compareAddresses(vf.Address, pf.Address) <= 0 {
 			return
 		}
-		pf.adopt(&vf.Device)
+		pf.addVF(&vf.Device)
 		first = cmp.Or(first, vf)
 		vf.template, vf.dir = first, beside+vf.Address
 		vf.parentAddress, vf.RootComplex = pf.parentAddress, pf.RootComplex
 	}
 }
 
+// withoutVanished removes the functions that disappeared during the scan, and their VFs.
 func withoutVanished(functions []*function) []*function {
 	gone := map[*Device]bool{}
 	for _, fn := range functions {
@@ -204,9 +209,9 @@ func withoutVanished(functions []*function) []*function {
 	return slices.DeleteFunc(functions, func(fn *function) bool { return gone[&fn.Device] })
 }
 
-// noteOmissions tells a host that has none of something from a capture that
-// did not take it along.
-func (f files) noteOmissions(host *Host, functions []*function) {
+// markOmittedFacts marks a fact as unknown where a capture left out the files for it. It tells that case
+// from a host that simply has none.
+func (f files) markOmittedFacts(host *Host, functions []*function) {
 	some := func(has func(*function) bool) bool { return slices.ContainsFunc(functions, has) }
 	wholeSysfs := f.exists("sys/kernel/uevent_seqnum")
 	wholeDevices := wholeSysfs || some(func(fn *function) bool { return fn.hasConfig })
@@ -216,33 +221,33 @@ func (f files) noteOmissions(host *Host, functions []*function) {
 	case wholeSysfs || f.exists("sys/kernel/iommu_groups"):
 		host.IOMMU = new(false)
 	default:
-		host.lacks("the capture has no iommu_group links", FactIOMMU)
+		host.markUnknown("the capture has no iommu_group links", FactIOMMU)
 	}
 	if !wholeDevices && !some(func(fn *function) bool { return fn.SRIOV != nil }) {
-		host.lacks("the capture has no sriov_totalvfs files", FactSRIOV)
+		host.markUnknown("the capture has no sriov_totalvfs files", FactSRIOV)
 	}
 	if !wholeSysfs && !some(func(fn *function) bool { return fn.Driver != "" }) {
-		host.lacks("the capture has no driver links", FactDrivers)
+		host.markUnknown("the capture has no driver links", FactDrivers)
 	}
 	if !wholeDevices && !some(func(fn *function) bool { return fn.hasResource }) {
-		host.lacks("the capture has no resource files", FactBARs)
+		host.markUnknown("the capture has no resource files", FactBARs)
 	}
 	if !some(func(fn *function) bool { return fn.Link != nil }) {
-		host.lacks("no device reports a PCIe link speed", FactLinks)
+		host.markUnknown("no device reports a PCIe link speed", FactLinks)
 	}
 	if !wholeSysfs && len(host.RDMA) == 0 && !f.exists(rdmaClassDir) {
-		host.lacks("the capture has no sys/class/infiniband", FactInterfaces)
+		host.markUnknown("the capture has no sys/class/infiniband", FactInterfaces)
 	}
 	switch {
 	case !some(func(fn *function) bool { return fn.hasConfig }):
-		host.lacks("the source has no PCI configuration space", FactCapabilities)
-	case some(func(fn *function) bool { return fn.PF == nil && !fn.CapabilitiesKnown && matters(&fn.Device) }):
-		host.lacks("configuration space was read only in part; reading all of it takes root", FactCapabilities)
+		host.markUnknown("the source has no PCI configuration space", FactCapabilities)
+	case some(func(fn *function) bool { return fn.PF == nil && !fn.CapabilitiesKnown && canBeOnPath(&fn.Device) }):
+		host.markUnknown("configuration space was read only in part; reading all of it takes root", FactCapabilities)
 	}
 }
 
-// matters says whether d can be on a GPU's path to a NIC.
-func matters(d *Device) bool {
+// canBeOnPath says whether d can be on a GPU's path to a NIC.
+func canBeOnPath(d *Device) bool {
 	kind := kindOf(d)
 	return kind == KindBridge || kind == KindGPU || kind == KindNIC
 }

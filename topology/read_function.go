@@ -20,8 +20,8 @@ func (f files) readIdentity(fn *function) {
 	fn.hasResource, fn.BARs = len(resource) > 0, parseBARs(string(resource))
 }
 
-// parseModalias takes all five IDs from one file, the only one with the
-// subsystem in ghw's captures.
+// parseModalias sets the four IDs and the class from a modalias, and says whether it was valid. That takes
+// one read for five, and ghw's captures have the subsystem IDs nowhere else.
 func (d *Device) parseModalias(alias string) bool {
 	const layout = "pci:vVVVVVVVVdDDDDDDDDsvVVVVVVVVsdDDDDDDDDbcCCscSSiII"
 	if len(alias) != len(layout) {
@@ -59,27 +59,33 @@ func parseBARs(resource string) []BAR {
 		end, _ := strconv.ParseUint(fields[3*index+1], 0, 64)
 		flags, _ := strconv.ParseUint(fields[3*index+2], 0, 64)
 		if flags&flagMemory != 0 && end > start && end-start < math.MaxUint64 {
-			bars = append(bars, BAR{index, end - start + 1, flags&flagPrefetchable != 0, flags&flag64Bit != 0})
+			bars = append(bars, BAR{
+				Index:        index,
+				Bytes:        end - start + 1,
+				Prefetchable: flags&flagPrefetchable != 0,
+				Is64Bit:      flags&flag64Bit != 0,
+			})
 		}
 	}
 	return bars
 }
 
-// readBindings reads what each function has for itself.
+// readBindings reads a function's driver and IOMMU group.
 func (f files) readBindings(fn *function) {
 	fn.Driver = f.linkName(fn.dir + "/driver")
 	fn.IOMMUGroup = parseNumber(f.linkName(fn.dir + "/iommu_group"))
 }
 
-// readPhysical reads what a VF shares with its PF.
+// readPhysical reads the NUMA node, link and capabilities of a function that is not a VF.
 func (f files) readPhysical(fn *function, nodes []Node) {
-	if fn.NUMANode = nodeID(f.number(fn.dir + "/numa_node")); fn.NUMANode == nil && len(nodes) > 1 {
+	fn.NUMANode = nodeID(f.number(fn.dir + "/numa_node"))
+	if fn.NUMANode == nil && len(nodes) > 1 {
 		fn.NUMANode = nodeHolding(nodes, f.cpus(fn.dir+"/local_cpulist", fn.dir+"/local_cpus"))
 	}
 	fn.Link = f.pcieLink(fn.dir + "/current_link_")
 	fn.MaxLink = f.pcieLink(fn.dir + "/max_link_")
 	// Servers have hundreds of uncore functions, and each register read is slow.
-	if !matters(&fn.Device) && fn.Link == nil && fn.SRIOV == nil {
+	if !canBeOnPath(&fn.Device) && fn.Link == nil && fn.SRIOV == nil {
 		return
 	}
 	config := configSpace(f.bytes(fn.dir + "/config"))

@@ -24,8 +24,8 @@ type classEntry struct {
 	owner     *function
 }
 
-// classEntries lists a class. If that leads to no function, the NICs are asked
-// themselves, since some captures hold only one of the two views.
+// classEntries lists the devices in a folder of sys/class. If none of them leads to a PCI function, it
+// also looks in the NICs' own folders, since some captures hold only one of the two.
 func (f files) classEntries(classDir string, byAddress map[string]*function) []*classEntry {
 	var entries []*classEntry
 	for _, name := range f.list(classDir) {
@@ -33,7 +33,8 @@ func (f files) classEntries(classDir string, byAddress map[string]*function) []*
 	}
 	inParallel(entries, func(entry *classEntry) {
 		entry.dir = f.resolve(entry.dir)
-		if entry.owner = ownerOf(entry.dir, byAddress); entry.owner == nil {
+		entry.owner = ownerOf(entry.dir, byAddress)
+		if entry.owner == nil {
 			entry.owner = ownerOf(f.link(entry.dir+"/device"), byAddress)
 		}
 	})
@@ -148,8 +149,8 @@ func (f files) rdmaPort(dir string, number, longestGap int) RDMAPort {
 	return port
 }
 
-// isUsedGID is false for zeros, and for the bare default prefix that fills an
-// InfiniBand table.
+// isUsedGID says whether an entry of a GID table is in use. An unused one is all zeros, or on InfiniBand
+// the bare default prefix.
 func isUsedGID(gid string) bool {
 	return strings.Trim(strings.TrimPrefix(gid, "fe80"), "0:") != ""
 }

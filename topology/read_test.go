@@ -219,9 +219,10 @@ func TestKinds(t *testing.T) {
 }
 
 func TestGIDsAfterARemovedAddressAreFound(t *testing.T) {
+	const port = "sys/devices/pci0000:00/0000:00:00.0/0000:01:00.0/0000:02:01.0/"
 	fake := fakehost.Rails(1, 1, true)
 	for _, dir := range []string{"0000:04:00.0/infiniband/mlx5_0", "0000:04:00.2/infiniband/mlx5_1"} {
-		fake.Set("sys/devices/pci0000:00/0000:00:00.0/0000:01:00.0/0000:02:01.0/"+dir+"/ports/1/gids/4", "0000:0000:0000:0000:0000:ffff:0a00:0001")
+		fake.Set(port+dir+"/ports/1/gids/4", "0000:0000:0000:0000:0000:ffff:0a00:0001")
 	}
 	for _, rdma := range read(t, fake).RDMA {
 		gids := rdma.Ports[0].GIDs

@@ -31,11 +31,11 @@ type Hop struct {
 func RouteBetween(a, b *Device) Route {
 	a, b = a.physical(), b.physical()
 	route := Route{Path: PathBetween(a, b), NCCLPath: ncclPath(a, b)}
-	aboveA, aboveB, shared := climb(a, b)
+	aboveA, aboveB, shared := commonBridge(a, b)
 	slices.Reverse(aboveB)
 	crossed := slices.Concat(aboveA, []*Device{shared}, aboveB)
 	route.Bridges = slices.DeleteFunc(crossed, func(d *Device) bool { return d == nil || d.Address == "" })
-	if !a.placed() || !b.placed() {
+	if !a.hasKnownPosition() || !b.hasKnownPosition() {
 		return route
 	}
 	lowerEnds := slices.DeleteFunc(slices.Concat(aboveA, aboveB), func(d *Device) bool { return !d.IsSwitch() })
@@ -68,7 +68,8 @@ func linkNow(d *Device) *Link {
 	return d.Link
 }
 
-// linkAtMost takes speed and width apart, as link training does.
+// linkAtMost returns the fastest link that d and the port above it can both do. It takes the lower speed
+// and the lower width separately, as link training does.
 func linkAtMost(d *Device) *Link {
 	own := d.MaxLink
 	if own == nil || own.Speed == nil || own.Width == nil || d.Parent == nil {
@@ -81,13 +82,13 @@ func linkAtMost(d *Device) *Link {
 	return newLink(min(*own.Speed, *port.Speed), min(*own.Width, *port.Width))
 }
 
-// isGraceGPU knows the GH200, GB200 and GB300, whose memory a NIC reaches
-// through the CPU. NCCL allows that by default from 2.27.
+// isGraceGPU says whether d is a GH200, GB200 or GB300, whose memory a NIC reaches through the CPU. NCCL
+// allows that by default from 2.27.
 func isGraceGPU(d *Device) bool {
 	return d.VendorID == VendorNVIDIA && slices.Contains([]uint16{0x2342, 0x2348, 0x2941, 0x31c2}, d.DeviceID)
 }
 
-// ncclPath follows NCCL, which sees only switches and NUMA nodes.
+// ncclPath classifies a path as NCCL does (src/graph/paths.cc), which sees only switches and NUMA nodes.
 func ncclPath(a, b *Device) Path {
 	switchesA, switchesB := ncclSwitches(a), ncclSwitches(b)
 	switch {
@@ -97,7 +98,7 @@ func ncclPath(a, b *Device) Path {
 		return PXB
 	case a.NUMANode != nil && b.NUMANode != nil && *a.NUMANode != *b.NUMANode:
 		return SYS
-	case !a.placed() || !b.placed():
+	case !a.hasKnownPosition() || !b.hasKnownPosition():
 		return ""
 	}
 	// Devices without a NUMA node share one of their own.
@@ -124,8 +125,8 @@ func ncclSwitches(d *Device) []*Device {
 	return switches
 }
 
-// isBroadcomPartition says whether two nested switches are one Broadcom chip
-// that presents itself as two levels.
+// isBroadcomPartition says whether two nested switches are one Broadcom chip that presents itself as two
+// levels. NCCL merges them in ncclTopoFlattenBcmSwitches (src/graph/topo.cc).
 func isBroadcomPartition(upper, lower *Device) bool {
 	const gen4, gen5 = 0xc010, 0xc030
 	is := func(d *Device, chip, level uint16) bool {

@@ -52,7 +52,8 @@ func TestPathsOnRandomHosts(t *testing.T) {
 			node := random.IntN(2)
 			root := fake.RootComplex(0, 0x40*hostBridge, node)
 			for port := range 2 {
-				placed = append(placed, growRandomly(random, root.Port(), placedDevice{node: node, hostBridge: hostBridge, port: port}, 3)...)
+				at := placedDevice{node: node, hostBridge: hostBridge, port: port}
+				placed = append(placed, growRandomly(random, root.Port(), at, 3)...)
 			}
 		}
 		host := read(t, fake)

@@ -8,7 +8,7 @@ import (
 	"io"
 )
 
-// deepestXML is far past any real machine: a PCI domain has 256 buses.
+// deepestXML limits how deep elements may nest. It is far beyond any real machine.
 const deepestXML = 128
 
 // element is an XML element. Neither hwloc nor NCCL puts what hydra reads in text.
@@ -31,7 +31,7 @@ func (e *element) attribute(name string) string {
 // parseXML returns the first element named root, and ignores what follows it.
 func parseXML(text []byte, root string) (*element, error) {
 	decoder := xml.NewDecoder(bytes.NewReader(text))
-	// The declared encoding is often wrong once a file was saved again.
+	// The text is UTF-8 already, and its declared encoding is often wrong once a file was saved again.
 	decoder.CharsetReader = func(_ string, input io.Reader) (io.Reader, error) { return input, nil }
 	var open []*element
 	for {
@@ -74,7 +74,7 @@ func addressOf(e *element, attribute string) (string, error) {
 	return at.String(), nil
 }
 
-// refuseDuplicates needs h.Devices in order.
+// refuseDuplicates returns an error if two devices have the same address. h.Devices must be sorted.
 func (h *Host) refuseDuplicates() error {
 	for i := 1; i < len(h.Devices); i++ {
 		if address := h.Devices[i].Address; address == h.Devices[i-1].Address {

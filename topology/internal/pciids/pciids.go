@@ -90,8 +90,8 @@ func (n *Names) DeviceName(vendor, device uint16) string {
 	return name
 }
 
-// Identify undoes lspci's "vendor device" description. An ID is zero where the
-// name is not listed or, for a device, where several share it.
+// Identify finds the IDs and the device's name in lspci's "vendor device" description. An ID is zero where
+// the name is not listed or, for a device, where several share it.
 func (n *Names) Identify(description string) (vendor, device uint16, deviceName string) {
 	for end := len(description); end > 0; end = strings.LastIndexByte(description[:end], ' ') {
 		if vendor, listed := n.vendors()[description[:end]]; listed {

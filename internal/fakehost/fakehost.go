@@ -48,7 +48,7 @@ func New(nodes int) *Host {
 	return h
 }
 
-// mask takes at most 8 CPUs that do not straddle a word.
+// mask writes a range of CPUs as a sysfs bit mask. The range must lie within one 32-bit word.
 func mask(first, count int) string {
 	return fmt.Sprintf("%08x", (1<<count-1)<<(first%32)) + strings.Repeat(",00000000", first/32)
 }
@@ -62,7 +62,7 @@ func (h *Host) link(name, to string) {
 	h.AddLink(name, target)
 }
 
-// Without returns the tree less the entries that drop picks.
+// Without returns a copy of the tree without the entries for which drop is true.
 func (h *Host) Without(drop func(name string) bool) *sysfs.Tree {
 	tree := sysfs.NewTree()
 	for _, entry := range h.Entries() {
@@ -73,7 +73,7 @@ func (h *Host) Without(drop func(name string) bool) *sysfs.Tree {
 	return tree
 }
 
-// Save makes the tree in a folder on disk.
+// Save writes the tree to a folder on disk.
 func (h *Host) Save(dir string) error {
 	for _, entry := range h.Entries() {
 		name := filepath.Join(dir, entry.Path)

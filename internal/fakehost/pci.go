@@ -16,13 +16,25 @@ type Model struct {
 	BARBytes             uint64
 }
 
+// These vendor IDs are not taken from package topology, because its own tests import this package.
+const nvidia, mellanox = 0x10de, 0x15b3
+
 // The models that most tests need.
 var (
-	A100        = Model{0x10de, 0x20b0, 0x10de, 0x134f, 0x030200, "nvidia", 64 << 30}
-	ConnectX6   = Model{0x15b3, 0x101d, 0x15b3, 0x0016, 0x020000, "mlx5_core", 32 << 20}
-	ConnectX6VF = Model{0x15b3, 0x101e, 0x15b3, 0x0016, 0x020000, "mlx5_core", 1 << 20}
-	ASPEED      = Model{0x1a03, 0x2000, 0, 0, 0x030000, "ast", 16 << 20}
-	Bridge      = Model{0x10b5, 0x8796, 0, 0, 0x060400, "pcieport", 0}
+	A100 = Model{
+		Vendor: nvidia, Device: 0x20b0, SubVendor: nvidia, SubDevice: 0x134f,
+		Class: 0x030200, Driver: "nvidia", BARBytes: 64 << 30,
+	}
+	ConnectX6 = Model{
+		Vendor: mellanox, Device: 0x101d, SubVendor: mellanox, SubDevice: 0x0016,
+		Class: 0x020000, Driver: "mlx5_core", BARBytes: 32 << 20,
+	}
+	ConnectX6VF = Model{
+		Vendor: mellanox, Device: 0x101e, SubVendor: mellanox, SubDevice: 0x0016,
+		Class: 0x020000, Driver: "mlx5_core", BARBytes: 1 << 20,
+	}
+	ASPEED = Model{Vendor: 0x1a03, Device: 0x2000, Class: 0x030000, Driver: "ast", BARBytes: 16 << 20}
+	Bridge = Model{Vendor: 0x10b5, Device: 0x8796, Class: 0x060400, Driver: "pcieport"}
 )
 
 // Function is a PCI function, or the root bus of a root complex.
@@ -41,8 +53,8 @@ type Function struct {
 	busBelow, nextSlot int
 }
 
-// RootComplex adds a root bus. Those of one domain must be added in order, each
-// with all of its devices. A node of -1 is firmware's "none".
+// RootComplex adds a root bus on a NUMA node, or on none if node is -1. The root buses of one domain must
+// be added in order, each with all of its devices before the next.
 func (h *Host) RootComplex(domain, bus, node int) *Function {
 	h.nextBus[domain] = bus + 1
 	return &Function{host: h, Dir: fmt.Sprintf("sys/devices/pci%04x:%02x", domain, bus), domain: domain, busBelow: bus, node: node}
@@ -57,8 +69,8 @@ const (
 	downstreamPort = 6 << 4
 )
 
-// Port adds a root or downstream port that redirects peer traffic, as Linux
-// has it do with an IOMMU.
+// Port adds a root or downstream port whose ACS redirects peer traffic, as Linux sets it when there is an
+// IOMMU.
 func (f *Function) Port() *Function {
 	port := f.Add(Bridge)
 	port.Config[portTypeAt] |= rootPort
@@ -98,7 +110,10 @@ func (f *Function) AddFunction(model Model) *Function { return f.parent.addAt(f.
 func (f *Function) addAt(routingID int, model Model) *Function {
 	h := f.host
 	address := fmt.Sprintf("%04x:%02x:%02x.%x", f.domain, routingID>>8, routingID>>3&0x1f, routingID&7)
-	child := &Function{Address: address, Dir: f.Dir + "/" + address, host: h, parent: f, domain: f.domain, node: f.node, routingID: routingID}
+	child := &Function{
+		Address: address, Dir: f.Dir + "/" + address,
+		host: h, parent: f, domain: f.domain, node: f.node, routingID: routingID,
+	}
 	h.link("sys/bus/pci/devices/"+address, child.Dir)
 	for name, id := range map[string]uint16{
 		"vendor": model.Vendor, "device": model.Device, "subsystem_vendor": model.SubVendor, "subsystem_device": model.SubDevice,
@@ -129,8 +144,8 @@ func (f *Function) addAt(routingID int, model Model) *Function {
 	return child.Bind(model.Driver)
 }
 
-// newConfig has a PCI Express capability, and a serial number whose next
-// extended capability is at 0x110.
+// newConfig returns a configuration space with a PCI Express capability and a serial number. The next
+// extended capability goes at 0x110.
 func newConfig(model Model) []byte {
 	config := make([]byte, 4096)
 	put := binary.LittleEndian.PutUint16
@@ -173,7 +188,7 @@ func (f *Function) Bind(driver string) *Function {
 	return f
 }
 
-// WithVFs enables ConnectX VFs, from two functions after f.
+// WithVFs enables that many ConnectX VFs. The first is two functions after f.
 func (f *Function) WithVFs(count int) *Function {
 	const total, offset, stride = 127, 2, 1
 	f.Set("sriov_totalvfs", total)
@@ -210,9 +225,10 @@ func (f *Function) WithRDMA(name string) *Function {
 	h.Set(dir+"/node_desc", "bench7 "+name)
 	h.Set(dir+"/fw_ver", "22.39.1002")
 	port := dir + "/ports/1/"
-	for attribute, value := range map[string]string{"state": "4: ACTIVE", "rate": "200 Gb/sec (4X HDR)", "link_layer": "Ethernet", "lid": "0x0"} {
-		h.Set(port+attribute, value)
-	}
+	h.Set(port+"state", "4: ACTIVE")
+	h.Set(port+"rate", "200 Gb/sec (4X HDR)")
+	h.Set(port+"link_layer", "Ethernet")
+	h.Set(port+"lid", "0x0")
 	gids := []string{
 		fmt.Sprintf("fe80:0000:0000:0000:0e42:a1ff:fe00:%04x", f.routingID),
 		fmt.Sprintf("0000:0000:0000:0000:0000:ffff:0a14:%04x", 30<<8+h.ports),

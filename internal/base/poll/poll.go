@@ -12,14 +12,15 @@ var ErrTimeout = errors.New("timed out")
 
 const firstPause = 5 * time.Millisecond
 
-// longestPause grows with the wait, so that a long one costs little and still
-// ends promptly for its length.
+// longestPause returns the longest pause between two tries. It grows with the time waited, so that a long
+// wait costs little and still ends promptly.
 func longestPause(waited time.Duration) time.Duration {
 	return min(max(waited/20, 500*time.Millisecond), 3*time.Second)
 }
 
-// Until calls done, at once and then less and less often, until it reports
-// true or fails, the limit passes, or ctx ends.
+// Until calls done repeatedly until it returns true or an error. The first call is immediate, and the
+// pauses then grow. It returns ErrTimeout once the limit has passed, or the error of ctx if that ends
+// first.
 func Until(ctx context.Context, limit time.Duration, done func() (bool, error)) error {
 	start := time.Now()
 	for pause := firstPause; ; pause = min(2*pause, longestPause(time.Since(start))) {

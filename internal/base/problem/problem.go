@@ -4,7 +4,7 @@ package problem
 
 import "errors"
 
-// Problem is a cause with its fix.
+// Problem is an error that has a cause and, usually, a fix to suggest.
 type Problem struct {
 	Cause string
 	Fix   string
@@ -18,13 +18,13 @@ func (p *Problem) Error() string {
 	return p.Cause + "\n  fix: " + p.Fix
 }
 
-// New reports something about the host that stops an operation.
+// New returns an error for something about the host that stops an operation.
 func New(cause, fix string) error { return &Problem{Cause: cause, Fix: fix} }
 
-// Input reports a mistake in what the user typed or saved.
+// Input returns an error for a mistake in what the user typed or saved.
 func Input(cause, fix string) error { return &Problem{Cause: cause, Fix: fix, input: true} }
 
-// IsInput says whether the first Problem in err is the user's input.
+// IsInput says whether the first Problem in err was made by Input.
 func IsInput(err error) bool {
 	var p *Problem
 	return errors.As(err, &p) && p.input
@@ -38,7 +38,7 @@ func Cause(err error) string {
 	return err.Error()
 }
 
-// WithFix adds another way out to a Problem.
+// WithFix adds a further fix to a Problem. It returns any other error unchanged.
 func WithFix(err error, fix string) error {
 	p, ok := errors.AsType[*Problem](err)
 	if !ok {

@@ -1,8 +1,8 @@
 // Package supervise ties a command on another machine to the ssh connection that started it.
 package supervise
 
-// Script runs its arguments as a command. It ends its command when its own input closes, which
-// sshd does not. It first prints Started.
+// Script is a shell script that prints Started and then runs its arguments as a command. It kills the
+// command when its own input closes, because sshd leaves a command running when the connection is lost.
 const Script = `exec 3<&0
 printf ` + Started + `
 "$@" </dev/null 3<&- &
@@ -14,5 +14,5 @@ status=$?
 kill $watcher 2>/dev/null
 exit $status`
 
-// Started follows whatever a login script prints.
+// Started marks where a command's output begins, after whatever a login script printed.
 const Started = "+hydra+"

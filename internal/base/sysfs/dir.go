@@ -12,11 +12,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// MaxFileBytes is the size past which a file is not one that hydra reads.
+// MaxFileBytes is the size of the largest file that Dir reads.
 const MaxFileBytes = 4 << 20
 
-// Dir is a folder, like os.DirFS. It reads an attribute in three system calls
-// where package os takes about ten, and never waits for a pipe.
+// Dir is the file system below a folder, like os.DirFS. It reads an attribute in three system calls where
+// package os takes about ten, and never waits for a pipe.
 type Dir string
 
 // Open implements fs.FS.
@@ -34,7 +34,7 @@ func (d Dir) ReadLink(name string) (string, error) {
 		return "", pathError("readlink", name, fs.ErrInvalid)
 	}
 	var buffer [256]byte
-	n, err := uninterrupted(func() (int, error) { return unix.Readlink(string(d)+"/"+name, buffer[:]) })
+	n, err := retryOnEINTR(func() (int, error) { return unix.Readlink(string(d)+"/"+name, buffer[:]) })
 	if err != nil {
 		return "", pathError("readlink", name, err)
 	}
@@ -54,7 +54,7 @@ func (d Dir) ReadFile(name string) ([]byte, error) {
 	var buffer [8192]byte
 	data := []byte{}
 	for len(data) <= MaxFileBytes {
-		n, err := uninterrupted(func() (int, error) { return unix.Read(fd, buffer[:]) })
+		n, err := retryOnEINTR(func() (int, error) { return unix.Read(fd, buffer[:]) })
 		if err != nil {
 			return nil, pathError("read", name, err)
 		}
@@ -78,7 +78,7 @@ func (d Dir) ReadDir(name string) ([]fs.DirEntry, error) {
 	var buffer [8192]byte
 	var names []string
 	for {
-		n, err := uninterrupted(func() (int, error) { return unix.ReadDirent(fd, buffer[:]) })
+		n, err := retryOnEINTR(func() (int, error) { return unix.ReadDirent(fd, buffer[:]) })
 		if err != nil {
 			return nil, pathError("readdir", name, err)
 		}
@@ -100,7 +100,7 @@ func (d Dir) open(name string, flags int) (int, error) {
 	if !fs.ValidPath(name) {
 		return 0, pathError("open", name, fs.ErrInvalid)
 	}
-	fd, err := uninterrupted(func() (int, error) {
+	fd, err := retryOnEINTR(func() (int, error) {
 		return unix.Open(string(d)+"/"+name, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK|flags, 0)
 	})
 	if err != nil {
@@ -109,7 +109,7 @@ func (d Dir) open(name string, flags int) (int, error) {
 	return fd, nil
 }
 
-func uninterrupted(call func() (int, error)) (int, error) {
+func retryOnEINTR(call func() (int, error)) (int, error) {
 	for {
 		if n, err := call(); !errors.Is(err, unix.EINTR) {
 			return n, err
@@ -121,7 +121,8 @@ func pathError(operation, name string, err error) error {
 	return &fs.PathError{Op: operation, Path: name, Err: err}
 }
 
-// lazyEntry looks its type up only when asked; most callers want just the name.
+// lazyEntry is a directory entry that looks up its type only when asked, since most callers want just the
+// name.
 type lazyEntry struct{ dir, name string }
 
 func (e lazyEntry) Name() string               { return e.name }

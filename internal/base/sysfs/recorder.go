@@ -7,9 +7,8 @@ import (
 	"sync"
 )
 
-// Recorder is a file system that keeps whatever is read through it, at its real
-// path and with the links that led there. Reading the same from its Tree gives
-// the same answers.
+// Recorder is a file system that copies whatever is read through it into a Tree. Each file is kept at its
+// real path, with the links that led there, so the same reads of the Tree give the same answers.
 type Recorder struct {
 	source fs.FS
 
@@ -30,13 +29,13 @@ func (r *Recorder) Source() fs.FS { return r.source }
 // Tree returns what was read so far.
 func (r *Recorder) Tree() *Tree { return r.tree }
 
-// note records that name exists, and returns its real path. It is "" where
-// there is nothing. With follow, a link at the end is followed too.
-func (r *Recorder) note(name string, follow bool, linksLeft int) string {
+// record adds name and the folders above it to the tree, and returns its real path, or "" if it does not
+// exist. With follow, a link at the end of name is followed too.
+func (r *Recorder) record(name string, follow bool, linksLeft int) string {
 	if actual, known := r.resolved[name]; known && (follow || name == ".") {
 		return actual
 	}
-	dir := r.note(path.Dir(name), true, linksLeft)
+	dir := r.record(path.Dir(name), true, linksLeft)
 	if dir == "" || linksLeft == 0 {
 		return ""
 	}
@@ -56,7 +55,7 @@ func (r *Recorder) note(name string, follow bool, linksLeft int) string {
 		if !path.IsAbs(target) {
 			target = path.Join("/", dir, target)
 		}
-		actual = r.note(path.Join(".", strings.TrimPrefix(path.Clean(target), "/")), true, linksLeft-1)
+		actual = r.record(path.Join(".", strings.TrimPrefix(path.Clean(target), "/")), true, linksLeft-1)
 	default:
 		if _, err := r.tree.Lstat(actual); err != nil {
 			r.tree.AddFile(actual, nil)
@@ -66,10 +65,10 @@ func (r *Recorder) note(name string, follow bool, linksLeft int) string {
 	return actual
 }
 
-func (r *Recorder) noteLocked(name string, follow bool) {
+func (r *Recorder) lockAndRecord(name string, follow bool) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	r.note(name, follow, mostLinks)
+	r.record(name, follow, mostLinks)
 }
 
 // Open implements fs.FS.
@@ -96,7 +95,7 @@ func (r *Recorder) ReadFile(name string) ([]byte, error) {
 	}
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	if actual := r.note(name, true, mostLinks); actual != "" {
+	if actual := r.record(name, true, mostLinks); actual != "" {
 		r.tree.AddFile(actual, append([]byte{}, data...))
 	}
 	return data, nil
@@ -108,9 +107,9 @@ func (r *Recorder) ReadDir(name string) ([]fs.DirEntry, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.noteLocked(name, true)
+	r.lockAndRecord(name, true)
 	for _, entry := range entries {
-		r.noteLocked(path.Join(name, entry.Name()), false)
+		r.lockAndRecord(path.Join(name, entry.Name()), false)
 	}
 	return entries, nil
 }
@@ -119,7 +118,7 @@ func (r *Recorder) ReadDir(name string) ([]fs.DirEntry, error) {
 func (r *Recorder) ReadLink(name string) (string, error) {
 	target, err := fs.ReadLink(r.source, name)
 	if err == nil {
-		r.noteLocked(name, false)
+		r.lockAndRecord(name, false)
 	}
 	return target, err
 }
@@ -128,7 +127,7 @@ func (r *Recorder) ReadLink(name string) (string, error) {
 func (r *Recorder) Stat(name string) (fs.FileInfo, error) {
 	info, err := fs.Stat(r.source, name)
 	if err == nil {
-		r.noteLocked(name, true)
+		r.lockAndRecord(name, true)
 	}
 	return info, err
 }
@@ -137,7 +136,7 @@ func (r *Recorder) Stat(name string) (fs.FileInfo, error) {
 func (r *Recorder) Lstat(name string) (fs.FileInfo, error) {
 	info, err := fs.Lstat(r.source, name)
 	if err == nil {
-		r.noteLocked(name, false)
+		r.lockAndRecord(name, false)
 	}
 	return info, err
 }

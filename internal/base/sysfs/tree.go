@@ -20,7 +20,7 @@ type Tree struct {
 	nodes int
 }
 
-// node is also its own fs.FileInfo.
+// node is a file, link or folder of a Tree. It implements fs.FileInfo.
 type node struct {
 	name     string
 	mode     fs.FileMode
@@ -58,7 +58,8 @@ func (t *Tree) Add(entry Entry) { t.add(entry.Path, entry.Mode, entry.Data) }
 // Len counts the files, links and folders that were added.
 func (t *Tree) Len() int { return t.nodes }
 
-// add never follows links: whatever is in the way becomes a folder.
+// add sets an entry and makes the folders above it. It never follows links: a file or link on the way
+// becomes a folder.
 func (t *Tree) add(name string, mode fs.FileMode, data []byte) {
 	at := t.root
 	for element := range strings.FieldsFuncSeq(path.Clean("/"+name), func(r rune) bool { return r == '/' }) {
@@ -77,8 +78,8 @@ func (t *Tree) add(name string, mode fs.FileMode, data []byte) {
 	}
 }
 
-// Subtree returns the tree below a folder, as a root of its own. It takes the
-// folder out of t's links, so t must not be read afterwards.
+// Subtree returns the tree below a folder, with that folder as its root. The two trees share their nodes,
+// so t must not be read afterwards.
 func (t *Tree) Subtree(name string) (*Tree, error) {
 	dir, err := t.find(name, true)
 	if err != nil {
@@ -95,7 +96,8 @@ type Entry struct {
 	Data []byte // the content, or the link's target
 }
 
-// Entries returns all that it takes to make the tree again, in order.
+// Entries returns the files, links and empty folders in order. Adding them to an empty tree gives the same
+// tree.
 func (t *Tree) Entries() []Entry { return t.root.appendEntries(nil, "") }
 
 func (n *node) appendEntries(entries []Entry, prefix string) []Entry {
@@ -109,7 +111,7 @@ func (n *node) appendEntries(entries []Entry, prefix string) []Entry {
 	return entries
 }
 
-// mostLinks is the kernel's limit for one path.
+// mostLinks is how many links the kernel follows in one path.
 const mostLinks = 40
 
 func (t *Tree) find(name string, followLast bool) (*node, error) {
@@ -127,10 +129,12 @@ func (t *Tree) find(name string, followLast bool) (*node, error) {
 		case child == nil:
 			return nil, pathError("open", name, fs.ErrNotExist)
 		case child.mode == fs.ModeSymlink && (rest != "" || followLast):
-			if links++; links > mostLinks {
+			links++
+			if links > mostLinks {
 				return nil, pathError("open", name, syscall.ELOOP)
 			}
-			if rest = string(child.data) + "/" + rest; rest[0] == '/' {
+			rest = string(child.data) + "/" + rest
+			if rest[0] == '/' {
 				at = t.root
 			}
 		default:

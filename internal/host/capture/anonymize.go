@@ -34,15 +34,15 @@ func (s *Snapshot) Anonymize(guests []string) error {
 		return err
 	}
 	anonymous := Snapshot{Files: files, Facts: facts}
-	if err := errors.Join(a.through(s.NVML, &anonymous.NVML), a.through(s.Software, &anonymous.Software)); err != nil {
+	if err := errors.Join(a.copyAnonymized(s.NVML, &anonymous.NVML), a.copyAnonymized(s.Software, &anonymous.Software)); err != nil {
 		return err
 	}
 	*s = anonymous
 	return nil
 }
 
-// through copies a value by way of its anonymized JSON.
-func (a *anonymizer) through(from, to any) error {
+// copyAnonymized copies a value by encoding it as JSON, anonymizing that, and decoding it.
+func (a *anonymizer) copyAnonymized(from, to any) error {
 	encoded, err := json.Marshal(from)
 	if err == nil {
 		encoded, err = a.json(encoded)
@@ -119,13 +119,14 @@ func (a *anonymizer) entry(entry sysfs.Entry) sysfs.Entry {
 	return entry
 }
 
-// isVersion picks what may look like an IPv4 address and is not one.
+// isVersion says whether a file or key holds a version, which may look like an IPv4 address and must be
+// kept.
 func isVersion(name string) bool {
 	return strings.HasSuffix(name, "version") || strings.HasSuffix(name, "release") || name == "fw_ver"
 }
 
-// nodeDescription keeps only what a software driver wrote. Others are free
-// text, and usually start with a host name.
+// nodeDescription anonymizes an RDMA device's node_desc. It keeps the fixed text of the software drivers.
+// Any other is free text that usually starts with a host name.
 func nodeDescription(text string) string {
 	if strings.TrimSpace(text) == "rxe" || strings.TrimSpace(text) == "Software iWARP stack" {
 		return text
@@ -140,7 +141,8 @@ var keptParameters = []string{
 	"module", "modprobe.blacklist", "rd.driver", "video",
 }
 
-// commandLine drops all other values, which can hold anything.
+// commandLine anonymizes the kernel's command line. It removes the value of every parameter that is not in
+// keptParameters, since those can hold anything.
 func commandLine(text string) string {
 	words := strings.Fields(text)
 	for i, word := range words {
@@ -152,7 +154,8 @@ func commandLine(text string) string {
 	return strings.Join(words, " ") + "\n"
 }
 
-// config replaces the Device Serial Number, which on a NIC is its GUID.
+// config returns a PCI configuration space with its Device Serial Number replaced. On a NIC, that number
+// is its GUID.
 func (a *anonymizer) config(original []byte) []byte {
 	const serialNumber = 0x03
 	config := slices.Clone(original)
@@ -176,15 +179,19 @@ func (a *anonymizer) json(encoded []byte) ([]byte, error) {
 	return json.Marshal(a.jsonValue("", value))
 }
 
-// vocabularyKeys hold hydra's or the kernel's own words, which a host named
-// "bond" or "nvidia" must not change.
-var vocabularyKeys = []string{"kind", "state", "driver", "override", "brand", "architecture", "virtualization", "providers", "path", "rdma_rxe", "rpcrdma", "nvidia_peermem"}
+// vocabularyKeys are the JSON keys whose values are hydra's or the kernel's own words. They are kept even
+// on a host that is named "bond" or "nvidia".
+var vocabularyKeys = []string{
+	"kind", "state", "driver", "override", "brand", "architecture", "virtualization", "providers", "path",
+	"rdma_rxe", "rpcrdma", "nvidia_peermem",
+}
 
-// freeTextKeys are the journal's sentences and saved files, which can hold anything.
+// freeTextKeys are the JSON keys of the journal's sentences and saved files. They can hold anything, so
+// their values are removed.
 var freeTextKeys = []string{"summary", "undo", "content"}
 
-// replaceDomain takes the journal's DOMAIN/ADDRESS, where even a name such as
-// "db" is surely a name.
+// replaceDomain replaces the VM's name in a journal target of the form DOMAIN/ADDRESS. In that position,
+// even a name such as "db" cannot be part of an address.
 func (a *anonymizer) replaceDomain(text string) string {
 	for _, prefix := range []string{"vm ", ""} {
 		rest, hasPrefix := strings.CutPrefix(text, prefix)
@@ -196,7 +203,8 @@ func (a *anonymizer) replaceDomain(text string) string {
 	return text
 }
 
-// jsonValue goes by the look of each string, so that it covers new facts too.
+// jsonValue anonymizes a decoded JSON value that stands under key. It recognises identifiers by their
+// form, so a new fact needs no rule of its own.
 func (a *anonymizer) jsonValue(key string, value any) any {
 	switch value := value.(type) {
 	case map[string]any:

@@ -23,7 +23,7 @@ func isTar(head []byte) bool {
 	return len(head) >= tarMagicEnd && string(head[tarMagicStart:tarMagicEnd]) == "ustar"
 }
 
-// openTar unpacks into memory, so no entry can write anywhere.
+// openTar reads a tar archive of sysfs. It unpacks into memory, so no entry can write to the disk.
 func openTar(stream io.Reader) (*Capture, error) {
 	tree := newBoundedTree()
 	archive := tar.NewReader(stream)
@@ -91,7 +91,8 @@ func (t *boundedTree) add(entry sysfs.Entry) error {
 	elements := strings.Split(entry.Path, "/")
 	switch {
 	case slices.Contains(elements, ".."):
-		return problem.Input(fmt.Sprintf("its entry %.200q leads outside the archive", entry.Path), "pack it again from inside the folder that holds sys")
+		cause := fmt.Sprintf("its entry %.200q leads outside the archive", entry.Path)
+		return problem.Input(cause, "pack it again from inside the folder that holds sys")
 	case len(elements) > maxPathDepth:
 		return problem.Input(fmt.Sprintf("it nests folders deeper than the limit of %d", maxPathDepth), takeSnapshot)
 	case max(t.Len(), t.added) > maxEntries:
@@ -132,15 +133,18 @@ func findRoot(files fs.FS) (string, error) {
 		case len(roots) == 1:
 			return roots[0], nil
 		case len(roots) > 1:
-			return "", problem.Input(fmt.Sprintf("it holds several machines, among them %q and %q", roots[0], roots[1]), "give --from the folder of one of them")
+			cause := fmt.Sprintf("it holds several machines, among them %q and %q", roots[0], roots[1])
+			return "", problem.Input(cause, "give --from the folder of one of them")
 		case depth == deepest:
-			return "", problem.Input("it holds no sys folder with devices, bus or class in it", "give a folder or archive that holds sys/, or "+takeSnapshot)
+			const fix = "give a folder or archive that holds sys/, or " + takeSnapshot
+			return "", problem.Input("it holds no sys folder with devices, bus or class in it", fix)
 		}
 		level = subfolders(files, level)
 	}
 }
 
-// subfolders gives up on a wide tree, such as a home folder given by mistake.
+// subfolders returns the folders directly inside dirs. It returns at most 256, so that a home folder given
+// by mistake is not searched whole.
 func subfolders(files fs.FS, dirs []string) []string {
 	const widest = 256
 	var found []string

@@ -1,5 +1,5 @@
-// Package capture opens a machine that one only has a file of, and makes such
-// files. It never asks this machine about a captured one.
+// Package capture reads a machine from a file, such as a snapshot or the output of lspci, and writes
+// snapshots. It never fills in a captured machine from the one that it runs on.
 package capture
 
 import (
@@ -87,7 +87,8 @@ func (c *Capture) State() (*host.State, error) {
 
 var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 
-// withPlainStrings keeps the names in a snapshot from sending control codes to a terminal.
+// withPlainStrings removes the control codes from every string in encoded JSON, so that a snapshot cannot
+// send them to a terminal.
 func withPlainStrings(encoded []byte) []byte {
 	return jsonString.ReplaceAllFunc(encoded, func(quoted []byte) []byte {
 		var decoded string
@@ -99,7 +100,7 @@ func withPlainStrings(encoded []byte) []byte {
 }
 
 // Open reads the file or folder at source, or stdin if source is "-". The
-// format is recognised by content. Every error is the user's input.
+// format is recognised by content. Every error is a problem.Input.
 func Open(source string, stdin io.Reader) (*Capture, error) {
 	opened, err := open(source, stdin)
 	if err == nil {
@@ -157,7 +158,8 @@ func openFiles(format string, files fs.FS) (*Capture, error) {
 	return &Capture{Format: format, Topology: hardware, Files: files}, nil
 }
 
-// refuseOversized bounds the number of pairs, which grows as the square.
+// refuseOversized returns an error for a host with too many GPUs or NICs. The work on pairs grows with the
+// square of their number.
 func refuseOversized(hardware *topology.Host) error {
 	if gpus, nics := len(hardware.GPUs()), len(hardware.NICs()); gpus > maxGPUs || nics > maxNICs {
 		return problem.Input(fmt.Sprintf("it has %d GPUs and %d NICs, and the limits are %d and %d", gpus, nics, maxGPUs, maxNICs),

@@ -160,7 +160,7 @@ func TestWhatCannotServeIsNamedWithTheCommandToRun(t *testing.T) {
 		"Slot:\t00:00.0\nClass:\tHost bridge\n":                {"lspci -m", "sudo lspci -Dnnvvv"},
 		"\tGPU0\tNIC0\nGPU0\t X \tPIX\n":                       {"nvidia-smi topo", "sudo lspci -Dnnvvv"},
 		"Machine (16GB total)\n  Package L#0\n":                {"lstopo", "--of xml"},
-		"\xfd7zXZ\x00rest":                                     {"xz -dc"},
+		"\xfd7zXZ\x00rest":                                     {"cut short"},
 		"PK\x03\x04rest":                                       {"unzip"},
 		" \r\n":                                                {"empty"},
 		"version: 1\nname: train\n":                            {"not a hydra snapshot", "hydra snapshot"},
@@ -184,6 +184,7 @@ func utf16Of(text string, order binary.AppendByteOrder) string {
 }
 
 func TestTextAsPeopleSaveIt(t *testing.T) {
+	const prompts = "\x1b[01;32mroot@gpu1\x1b[00m:~# sudo cat < x && echo\n[sudo] password for ann:\n06:15:10.1 started\n"
 	for _, sample := range []string{"two-gpus.lspci.txt", "two-gpus.hwloc.xml", "two-gpus.nccl.xml", "version1.json"} {
 		text := string(must(os.ReadFile("testdata/" + sample)))
 		want := openBytes(t, []byte(text)).Topology
@@ -195,7 +196,7 @@ func TestTextAsPeopleSaveIt(t *testing.T) {
 			"BOM":            "\uFEFF" + text,
 			"PowerShell":     utf16Of("\uFEFF"+strings.ReplaceAll(text, "\n", "\r\n"), binary.LittleEndian),
 			"UTF-16BE":       utf16Of(text, binary.BigEndian),
-			"prompts":        "\x1b[01;32mroot@gpu1\x1b[00m:~# sudo cat < x && echo\n[sudo] password for ann:\n06:15:10.1 started\n" + text + "root@gpu1:~# ",
+			"prompts":        prompts + text + "root@gpu1:~# ",
 			"Markdown":       "Here it is:\n```\n" + text + "```\n",
 			"indented":       "    " + strings.ReplaceAll(strings.ReplaceAll(text, "\t", "        "), "\n", "  \n    "),
 			"web page":       strings.ReplaceAll(text, "\t", "\u00a0\u00a0"),

@@ -91,7 +91,8 @@ func TestPathsAgreeWithNvidiaSMI(t *testing.T) {
 
 func TestArchivesAgreeWithHwlocsReadingOfThem(t *testing.T) {
 	const name = "sysfs/hwloc-32em64t-2n8c+dax+nvme+mic+dimms"
-	ours, theirs := must(Open(fakehost.Corpus(t, name+".tar.bz2"), nil)).Topology, must(Open(fakehost.Corpus(t, name+".expected.xml"), nil)).Topology
+	ours := must(Open(fakehost.Corpus(t, name+".tar.bz2"), nil)).Topology
+	theirs := must(Open(fakehost.Corpus(t, name+".expected.xml"), nil)).Topology
 	for _, a := range theirs.NICs() {
 		for _, b := range theirs.NICs() {
 			if got, want := topology.PathBetween(ours.Device(a.Address), ours.Device(b.Address)), topology.PathBetween(a, b); got != want {

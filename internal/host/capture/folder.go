@@ -8,7 +8,8 @@ import (
 	"hydra/internal/base/problem"
 )
 
-// InFolder finds a host's capture, which is named after it with any ending or none.
+// InFolder returns the path of a host's capture in a folder. The file is named after the host, with any
+// extension or none.
 func InFolder(folder, host string) (string, error) {
 	const fix = "for a lab with `hosts`, give --from a folder with one capture for each, such as "
 	entries, err := os.ReadDir(folder)

@@ -21,12 +21,16 @@ func FuzzOpen(f *testing.F) {
 	}
 	f.Add(tarOf("node1/", entries))
 	f.Add(gzipOf(tarOf("", entries)))
+	f.Add(xzOf(tarOf("", entries)))
+	f.Add(zstdOf(tarOf("", entries)))
 	f.Add(must(os.ReadFile("testdata/one-gpu.tar.bz2")))
 	f.Add(must(os.ReadFile("testdata/two-gpus.nccl.xml")))
-	f.Add([]byte(`$ cat topo.xml` + "\r\n" + `<topology><object type="PCIDev" pci_busid="0000:01:00.0" pci_type="0302 [10de:20b0] [10de:134f]"/></topology>`))
+	const hwloc = `<topology><object type="PCIDev" pci_busid="0000:01:00.0" pci_type="0302 [10de:20b0] [10de:134f]"/></topology>`
+	f.Add([]byte("$ cat topo.xml\r\n" + hwloc))
 	f.Add([]byte("\x1b[1m00:01.0 0302: 10de:20b0\x1b[0m\r\n\u00a0Control: I/O-\r\n"))
 	f.Add([]byte("\xff\xfeG\x00P\x00U\x000\x00 \x00X\x00 \x00"))
-	f.Add([]byte(`{"hydra_snapshot":1,"facts":{"id":"5f1d","network":{"interfaces":[{"name":"eth0","mac":"0c:42:a1:00:24:00"}]},"journal":[]},` +
+	f.Add([]byte(`{"hydra_snapshot":1,` +
+		`"facts":{"id":"5f1d","network":{"interfaces":[{"name":"eth0","mac":"0c:42:a1:00:24:00"}]},"journal":[]},` +
 		`"text":{"proc/sys/kernel/hostname":"a.b","` + gpu + `/class":"0x030200"},"binary":{"` + gpu + `/config":"3hA="},` +
 		`"links":{"` + gpu + `/driver":"../nvidia"},"folders":["sys/class"],"unread":["proc/cmdline"]}`))
 	f.Add([]byte(`{"hydra_snapshot":1,"text":{"\u001b[2J":1},"nvml":{"gpus":{"\u001b":1}}}`))
@@ -57,8 +61,10 @@ func FuzzOpen(f *testing.F) {
 
 func FuzzAnonymize(f *testing.F) {
 	for _, text := range []string{
-		"0c:42:a1:00:24:00", "0c42:a103:0065:8f2e", "fe80:0000:0000:0000:0e42:a1ff:fe00:2400", "::ffff:10.20.30.1 and 2001:db8::/32:", "10.20.30.0/24",
-		"00:00:10:29:fe:80:00:00:00:00:00:00:0c:42:a1:03:00:65:8f:2e", "rxe_enx0c42a1002400", "GPU-8f6c1b2a-1111-2222-3333-444455556666", "ada@bench7 /home/ada", "vm db/0000:24:00.2",
+		"0c:42:a1:00:24:00", "0c42:a103:0065:8f2e", "fe80:0000:0000:0000:0e42:a1ff:fe00:2400",
+		"::ffff:10.20.30.1 and 2001:db8::/32:", "10.20.30.0/24",
+		"00:00:10:29:fe:80:00:00:00:00:00:00:0c:42:a1:03:00:65:8f:2e", "rxe_enx0c42a1002400",
+		"GPU-8f6c1b2a-1111-2222-3333-444455556666", "ada@bench7 /home/ada", "vm db/0000:24:00.2",
 	} {
 		f.Add("bench7.lab.example", text)
 	}
@@ -68,7 +74,8 @@ func FuzzAnonymize(f *testing.F) {
 			return
 		}
 		mixed := text + " " + mac + " " + address + " " + text
-		snapshot := &Snapshot{Files: sysfs.NewTree(), Facts: must(json.Marshal(map[string]string{"id": text, "target": text, "note": mixed}))}
+		facts := must(json.Marshal(map[string]string{"id": text, "target": text, "note": mixed}))
+		snapshot := &Snapshot{Files: sysfs.NewTree(), Facts: facts}
 		snapshot.Files.AddFile(hostnameFile, []byte(hostname))
 		snapshot.Files.AddFile("proc/cmdline", []byte(text))
 		snapshot.Files.AddFile("sys/config", append(make([]byte, 0x100), text...))

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// identifiers finds identifiers in text by their look, and writes each one's
-// pseudonym in the same notation.
+// identifiers finds identifiers in text by their form, and writes each one's pseudonym in the same
+// notation.
 type identifiers struct {
 	pseudonyms
 	inNames, anywhere, macs, accounts, homes *regexp.Regexp
@@ -49,6 +49,7 @@ func (i *identifiers) withoutAccounts(text string) string {
 	return i.homes.ReplaceAllString(i.accounts.ReplaceAllString(text, "user@host"), "/home/user")
 }
 
+// replace returns the pseudonym of one identifier that a pattern matched.
 func (i *identifiers) replace(found string) string {
 	if prefix, id, isName := strings.Cut(found, "x"); isName {
 		return prefix + "x" + i.digits(id, i.hardwareAddress)
@@ -87,8 +88,8 @@ func (i *identifiers) replace(found string) string {
 	return text
 }
 
-// hardwareAddress takes a MAC, a GUID, an IPv6 tunnel's address, or an IPoIB
-// address, which is a queue pair and a GID.
+// hardwareAddress returns the pseudonym of a MAC, a GUID, an IPv6 tunnel's address, or an IPoIB address,
+// which is a queue pair number and a GID.
 func (i *identifiers) hardwareAddress(id []byte) []byte {
 	switch len(id) {
 	case 6:

@@ -17,7 +17,7 @@ type pseudonyms struct{ key []byte }
 
 func newPseudonyms() pseudonyms { return pseudonyms{[]byte(rand.Text())} }
 
-// scramble returns as many bytes as it is given, up to 32.
+// scramble returns a keyed hash that is as long as original, which may have up to 32 bytes.
 func (p pseudonyms) scramble(original []byte) []byte {
 	digest := hmac.New(sha256.New, p.key)
 	digest.Write(original)
@@ -41,7 +41,8 @@ func (p pseudonyms) mac(mac []byte) []byte {
 	return made
 }
 
-// guid treats an EUI-64 as a MAC with two bytes put in its middle.
+// guid returns the pseudonym of a GUID. One that was made from a MAC, by putting two bytes in its middle,
+// is made from that MAC's pseudonym.
 func (p pseudonyms) guid(guid []byte) []byte {
 	if isBlank(guid) {
 		return guid
@@ -54,13 +55,16 @@ func (p pseudonyms) guid(guid []byte) []byte {
 	return slices.Concat(mac[:3], guid[3:5], mac[3:])
 }
 
-// wellKnownRanges identify nobody, and tell what kind of address it is.
+// wellKnownRanges are the prefixes that a pseudonym keeps. They identify nobody, and tell what kind of
+// address it is.
 var wellKnownRanges = []netip.Prefix{
 	netip.MustParsePrefix("0.0.0.0/32"), netip.MustParsePrefix("127.0.0.1/32"), netip.MustParsePrefix("::/127"),
 	netip.MustParsePrefix("192.168.0.0/16"), netip.MustParsePrefix("172.16.0.0/12"), netip.MustParsePrefix("169.254.0.0/16"),
 	netip.MustParsePrefix("fe80::/64"),
 }
 
+// address returns the pseudonym of an IP address. Addresses that share a prefix get pseudonyms that share
+// one of the same length.
 func (p pseudonyms) address(address netip.Addr) netip.Addr {
 	if address.Is4In6() {
 		return netip.AddrFrom16(p.address(address.Unmap()).As16())

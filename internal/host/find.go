@@ -9,8 +9,8 @@ import (
 	"hydra/topology"
 )
 
-// Find returns the PCI function that a person means by an interface, an RDMA
-// device, or a PCI address with or without its domain. It returns nil for none.
+// Find returns the PCI function that has the given interface, RDMA device or PCI address, or nil. An
+// address may leave out its domain.
 func (s *State) Find(name string) *topology.Device {
 	name = strings.TrimSpace(name)
 	address := topology.FullAddress(name)
@@ -23,7 +23,7 @@ func (s *State) Find(name string) *topology.Device {
 	return nil
 }
 
-// FindNIC is Find for a network PF, and says what there is when it finds none.
+// FindNIC is like Find, but accepts only a network PF. Its error lists the NICs that the host has.
 func (s *State) FindNIC(name string) (*topology.Device, error) {
 	device := s.Find(name)
 	switch {
@@ -43,7 +43,8 @@ func (s *State) FindNIC(name string) (*topology.Device, error) {
 	return nil, problem.Input(fmt.Sprintf("%q is not a NIC of this host", name), fix)
 }
 
-// Name is how a person knows a device: "ens1 (0000:23:00.0)", or its address.
+// Name returns a device's name for messages, such as "ens1 (0000:23:00.0)". A device without an interface
+// is named by its address alone.
 func (s *State) Name(device *topology.Device) string {
 	if short := s.ShortName(device); short != device.Address {
 		return short + " (" + device.Address + ")"
@@ -51,7 +52,7 @@ func (s *State) Name(device *topology.Device) string {
 	return device.Address
 }
 
-// ShortName is a device's interface, or its address.
+// ShortName returns the name of a device's interface, or its address if it has none.
 func (s *State) ShortName(device *topology.Device) string {
 	if _, link := s.Network.Port(device.Address); link != nil {
 		return link.Name
@@ -79,7 +80,5 @@ func (s *State) IsInfiniBand(pf *topology.Device) bool {
 			}
 		}
 	}
-	return pf.Class>>8 == classInfiniBand
+	return pf.Class>>8 == topology.ClassInfiniBand
 }
-
-const classInfiniBand = 0x0207

@@ -6,31 +6,32 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/prometheus/procfs"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// markManagementPaths finds the interfaces whose loss would cut the host off.
+// markManagementPaths marks the interfaces that carry a default route or an ssh session, whose loss would
+// cut the host off. It also fills in network.Anchors.
 func markManagementPaths(network *Network, byIndex map[int]*Interface) error {
 	defaults, err := defaultHops()
 	if err != nil {
 		return fmt.Errorf("list routes: %w", err)
 	}
-	anchor := func(ip net.IP) {
+	addAnchor := func(ip net.IP) {
 		if address, ok := netip.AddrFromSlice(ip); ok {
 			network.Anchors = append(network.Anchors, address.Unmap())
 		}
 	}
 	for _, hop := range defaults {
-		anchor(hop.Gw)
+		addAnchor(hop.Gw)
 		network.markManagementPath(byIndex[hop.LinkIndex], "the default route")
 	}
 	for _, session := range sshSessions() {
-		anchor(session.local)
-		anchor(session.peer)
+		addAnchor(session.local)
+		addAnchor(session.peer)
 		routes, _ := netlink.RouteGetWithOptions(session.peer, &netlink.RouteGetOptions{SrcAddr: session.local})
 		for _, route := range routes {
 			network.markManagementPath(byIndex[route.LinkIndex], "an ssh session")
@@ -39,7 +40,7 @@ func markManagementPaths(network *Network, byIndex map[int]*Interface) error {
 	return nil
 }
 
-// markManagementPath marks an interface and everything that it stands on.
+// markManagementPath marks an interface and its lower devices, such as the members of a bond.
 func (n *Network) markManagementPath(link *Interface, reason string) {
 	if link == nil || link.ManagementPath != "" {
 		return
@@ -57,23 +58,25 @@ func (n *Network) markManagementPath(link *Interface, reason string) {
 	}
 }
 
-// defaultHops reads the main table only: RDMA hosts often give each rail
-// a table with a default route of its own.
+// defaultHops returns the next hops of the default routes. It reads only the main routing table, because
+// RDMA hosts often give each NIC a table with a default route of its own.
 func defaultHops() ([]*netlink.NexthopInfo, error) {
 	var hops []*netlink.NexthopInfo
 	hasIPv4 := false
 	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
-		routes, err := consistently(func() ([]netlink.Route, error) { return netlink.RouteList(nil, family) })
+		routes, err := retryInterruptedDump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, family) })
 		if err != nil {
 			return nil, err
 		}
 		for _, route := range routes {
-			// Any port that comes up may hear a router advertisement.
+			// A default route from a router advertisement counts only if there is no IPv4 one, since any port that
+			// comes up may receive an advertisement.
 			if !isDefault(route) || (route.Protocol == unix.RTPROT_RA && hasIPv4) {
 				continue
 			}
 			hasIPv4 = hasIPv4 || family == netlink.FAMILY_V4
-			hops = append(append(hops, &netlink.NexthopInfo{LinkIndex: route.LinkIndex, Gw: route.Gw}), route.MultiPath...)
+			hops = append(hops, &netlink.NexthopInfo{LinkIndex: route.LinkIndex, Gw: route.Gw})
+			hops = append(hops, route.MultiPath...)
 		}
 	}
 	return hops, nil
@@ -87,10 +90,10 @@ func isDefault(route netlink.Route) bool {
 	return ones == 0
 }
 
+// session holds the addresses of the two ends of an ssh connection.
 type session struct{ local, peer net.IP }
 
-// sshSessions finds the session that runs hydra, whatever its port, and every
-// other one on port 22.
+// sshSessions returns the ssh session that runs hydra, whatever its port, and every other one on port 22.
 func sshSessions() []session {
 	sessions := inheritedSession()
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
@@ -104,27 +107,36 @@ func sshSessions() []session {
 	return sessions
 }
 
-// inheritedSession looks through hydra's ancestors, since sudo drops the variable.
+// inheritedSession returns the ssh session in the SSH_CONNECTION variable, if there is one. It also
+// searches the environments of hydra's ancestors, because sudo drops the variable.
 func inheritedSession() []session {
-	for pid := os.Getpid(); pid > 1; pid = parentOf(pid) {
-		environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
-		for variable := range strings.SplitSeq(string(environment), "\x00") {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return nil
+	}
+	return sessionOfProcess(proc, os.Getpid())
+}
+
+// sessionOfProcess returns the ssh session of a process, or of its nearest ancestor that has one.
+func sessionOfProcess(proc procfs.FS, pid int) []session {
+	for pid > 1 {
+		process, err := proc.Proc(pid)
+		if err != nil {
+			return nil
+		}
+		environment, _ := process.Environ() // only root may read another user's
+		for _, variable := range environment {
 			value, ok := strings.CutPrefix(variable, "SSH_CONNECTION=")
+			// The fields are the client's address and port, and the server's address and port.
 			if fields := strings.Fields(value); ok && len(fields) == 4 && net.ParseIP(fields[0]) != nil {
 				return []session{{local: net.ParseIP(fields[2]), peer: net.ParseIP(fields[0])}}
 			}
 		}
+		stat, err := process.Stat()
+		if err != nil {
+			return nil
+		}
+		pid = stat.PPID
 	}
 	return nil
-}
-
-func parentOf(pid int) int {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	for line := range strings.Lines(string(status)) {
-		if value, ok := strings.CutPrefix(line, "PPid:"); ok {
-			parent, _ := strconv.Atoi(strings.TrimSpace(value))
-			return parent
-		}
-	}
-	return 0
 }

@@ -7,10 +7,16 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/jaypipes/ghw/pkg/linuxpath"
+	"github.com/jaypipes/ghw/pkg/memory"
+	"github.com/prometheus/procfs"
+
 	"hydra/topology"
 )
 
-// NodeMemory is what a NUMA node has to give.
+const nodesDir = "sys/devices/system/node"
+
+// NodeMemory is the memory of a NUMA node that new VMs can use.
 type NodeMemory struct {
 	// Available counts free memory and the file cache.
 	Available uint64 `json:"available"`
@@ -18,46 +24,64 @@ type NodeMemory struct {
 	HugePages map[uint64]uint64 `json:"huge_pages,omitempty"`
 }
 
-func memoryAvailable() (*uint64, error) {
-	sizes, err := readMeminfo("/proc/meminfo")
-	if available, ok := sizes["MemAvailable"]; ok {
-		return &available, nil
+// memoryAvailable returns MemAvailable, in bytes, from the procfs that is mounted at procDir.
+func memoryAvailable(procDir string) (*uint64, error) {
+	var meminfo procfs.Meminfo
+	proc, err := procfs.NewFS(procDir)
+	if err == nil {
+		meminfo, err = proc.Meminfo()
 	}
-	return nil, errors.Join(err, errors.New("/proc/meminfo gives no MemAvailable"))
+	if meminfo.MemAvailableBytes == nil {
+		return nil, errors.Join(err, errors.New("/proc/meminfo gives no MemAvailable"))
+	}
+	return meminfo.MemAvailableBytes, nil
 }
 
-// nodeMemory leaves out a node that it cannot read.
-func nodeMemory(hardware *topology.Host) map[int]NodeMemory {
-	nodes := map[int]NodeMemory{}
-	for _, node := range hardware.Nodes {
-		dir := fmt.Sprint("/sys/devices/system/node/node", node.ID)
-		sizes, err := readMeminfo(dir + "/meminfo")
-		if err != nil {
+// nodeMemory returns the memory of each NUMA node of the machine at root. It leaves out a node that it cannot read.
+func nodeMemory(root string, nodes []topology.Node) map[int]NodeMemory {
+	byNode := map[int]NodeMemory{}
+	for _, node := range nodes {
+		if available, err := availableOnNode(root, node.ID); err == nil {
+			byNode[node.ID] = NodeMemory{Available: available, HugePages: freeHugePages(root, node.ID)}
+		}
+	}
+	return byNode
+}
+
+// availableOnNode adds up a node's free memory and file cache. Neither ghw nor procfs reads these for a node.
+func availableOnNode(root string, node int) (uint64, error) {
+	meminfo, err := os.ReadFile(filepath.Join(root, nodesDir, fmt.Sprint("node", node), "meminfo"))
+	var available uint64
+	for line := range strings.Lines(string(meminfo)) {
+		var id, kib uint64
+		var name string
+		if _, err := fmt.Sscanf(line, "Node %d %s %d kB", &id, &name, &kib); err != nil {
 			continue
 		}
-		memory := NodeMemory{Available: sizes["MemFree"] + sizes["Active(file)"] + sizes["Inactive(file)"], HugePages: map[uint64]uint64{}}
-		pools, _ := filepath.Glob(dir + "/hugepages/*")
-		for _, pool := range pools {
-			free, _ := os.ReadFile(pool + "/free_hugepages")
-			var kib, count uint64
-			if _, err := fmt.Sscanf(filepath.Base(pool)+" "+string(free), "hugepages-%dkB %d", &kib, &count); err == nil {
-				memory.HugePages[kib<<10] = count * kib << 10
-			}
+		if name == "MemFree:" || name == "Active(file):" || name == "Inactive(file):" {
+			available += kib << 10
 		}
-		nodes[node.ID] = memory
 	}
-	return nodes
+	return available, err
 }
 
-func readMeminfo(path string) (map[string]uint64, error) {
-	text, err := os.ReadFile(path)
-	sizes := map[string]uint64{}
-	for line := range strings.Lines(string(text)) {
-		name, value, _ := strings.Cut(line, ":")
-		var kib uint64
-		if _, err := fmt.Sscanf(value, "%d kB", &kib); err == nil {
-			sizes[name[strings.LastIndex(name, " ")+1:]] = kib << 10
+// freeHugePages returns the bytes in a node's free huge pages, by page size.
+//
+// It asks ghw about one node. ghw.Topology stops at the first node that has no hugepages folder, as a node
+// without memory may not, and silently leaves out the rest (topologyNodes in pkg/topology/topology_linux.go).
+func freeHugePages(root string, node int) map[uint64]uint64 {
+	paths := &linuxpath.Paths{
+		SysDevicesSystemNode: filepath.Join(root, nodesDir),
+		ProcMeminfo:          filepath.Join(root, "proc/meminfo"),
+		// ghw would read every memory block, or else every syslog, for a physical size that is not needed.
+		SysDevicesSystemMemory: os.DevNull,
+		VarLog:                 os.DevNull,
+	}
+	free := map[uint64]uint64{}
+	if area, err := memory.AreaForNode(paths, node); err == nil {
+		for size, pages := range area.HugePageAmountsBySize {
+			free[size] = uint64(pages.Free) * size
 		}
 	}
-	return sizes, err
+	return free
 }

@@ -28,7 +28,8 @@ type Network struct {
 	Routes []netip.Prefix `json:"routes,omitempty"`
 	// Forwards says whether IPv4 forwarding is on.
 	Forwards bool `json:"forwards,omitempty"`
-	// Anchors are the default gateways, and both ends of each ssh session.
+	// Anchors are the addresses that access to the host depends on: the default gateways, and both ends of
+	// each ssh session.
 	Anchors []netip.Addr `json:"-"`
 }
 
@@ -46,9 +47,9 @@ type Interface struct {
 	InfiniBand bool   `json:"infiniband,omitempty"`
 	// Addresses leaves out link-local IPv6, which every interface gets by itself.
 	Addresses []string `json:"addresses,omitempty"`
-	// Uppers are the bonds, bridges, VLANs and the like that stand on it.
+	// Uppers names its upper devices: the bonds, bridges, VLANs and the like that use it.
 	Uppers []string `json:"uppers,omitempty"`
-	// SoftRDMA has the software RDMA devices that stand on it.
+	// SoftRDMA lists the software RDMA devices that use it.
 	SoftRDMA []vf.SoftDevice `json:"soft_rdma,omitempty"`
 	// PermanentMAC is the card's own, whatever a bond or a person has set.
 	PermanentMAC string `json:"permanent_mac,omitempty"`
@@ -105,7 +106,7 @@ func (n *Network) Of(address string) []*Interface {
 	return found
 }
 
-// Port returns a PF's network side and its own interface, or nils.
+// Port returns a PF's port and its interface. Both are nil if the PF has no interface.
 func (n *Network) Port(pf string) (*Port, *Interface) {
 	if n == nil || n.Ports[pf] == nil || n.Interface(n.Ports[pf].Interface) == nil {
 		return nil, nil
@@ -113,7 +114,7 @@ func (n *Network) Port(pf string) (*Port, *Interface) {
 	return n.Ports[pf], n.Interface(n.Ports[pf].Interface)
 }
 
-// VFAddress predicts where a PF's VF is or will be.
+// VFAddress returns the PCI address that a PF's VF has or will have, or "" if the offset is unknown.
 func (p *Port) VFAddress(pf string, index int) string {
 	var domain, bus, slot, function int
 	if _, err := fmt.Sscanf(pf, "%x:%x:%x.%x", &domain, &bus, &slot, &function); err != nil || p.VFOffset == 0 {
@@ -148,10 +149,11 @@ func observeNetwork(hardware *topology.Host) (*Network, error) {
 	return network, err
 }
 
-// routedSubnets leaves out the halves of a default route that VPNs install.
+// routedSubnets returns the IPv4 subnets in the main routing table. It leaves out those wider than /8,
+// such as the two halves of a default route that VPNs install.
 func routedSubnets() ([]netip.Prefix, error) {
 	const widest = 8
-	routes, err := consistently(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_V4) })
+	routes, err := retryInterruptedDump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_V4) })
 	var subnets []netip.Prefix
 	for _, route := range routes {
 		if subnet, err := netip.ParsePrefix(route.Dst.String()); err == nil && subnet.Bits() >= widest {
@@ -161,7 +163,8 @@ func routedSubnets() ([]netip.Prefix, error) {
 	return subnets, err
 }
 
-// isSwitchdev is false for the many drivers that have no devlink.
+// isSwitchdev says whether a PF's embedded switch is in switchdev mode. It is false for the many drivers
+// that have no devlink.
 func isSwitchdev(pf string) bool {
 	device, err := netlink.DevLinkGetDeviceByName("pci", pf)
 	return err == nil && device.Attrs.Eswitch.Mode == "switchdev"
@@ -173,10 +176,10 @@ func pciNumber(address, attribute string) int {
 	return number
 }
 
-// ObserveInterfaces reads the interfaces without the PFs' ports, and returns
-// them by index too.
+// ObserveInterfaces reads the host's interfaces, and also returns them by interface index. It leaves
+// Network.Ports empty.
 func ObserveInterfaces() (*Network, map[int]*Interface, error) {
-	links, err := consistently(listLinks)
+	links, err := retryInterruptedDump(listLinks)
 	if err != nil {
 		return nil, nil, fmt.Errorf("list interfaces: %w", err)
 	}
@@ -184,9 +187,16 @@ func ObserveInterfaces() (*Network, map[int]*Interface, error) {
 	for _, link := range links {
 		attrs := link.Attrs()
 		byIndex[attrs.Index] = &Interface{
-			Name: attrs.Name, Function: functionOf(attrs.Name), Kind: link.Type(), MAC: attrs.HardwareAddr.String(), MTU: attrs.MTU,
-			Up: attrs.Flags&net.FlagUp != 0, Carrier: attrs.RawFlags&unix.IFF_LOWER_UP != 0, InfiniBand: attrs.EncapType == "infiniband",
-			Uppers: uppersOf(attrs.Name), PermanentMAC: attrs.PermHWAddr.String(),
+			Name:         attrs.Name,
+			Function:     functionOf(attrs.Name),
+			Kind:         link.Type(),
+			MAC:          attrs.HardwareAddr.String(),
+			MTU:          attrs.MTU,
+			Up:           attrs.Flags&net.FlagUp != 0,
+			Carrier:      attrs.RawFlags&unix.IFF_LOWER_UP != 0,
+			InfiniBand:   attrs.EncapType == "infiniband",
+			Uppers:       uppersOf(attrs.Name),
+			PermanentMAC: attrs.PermHWAddr.String(),
 		}
 		network.Interfaces = append(network.Interfaces, byIndex[attrs.Index])
 	}
@@ -195,7 +205,7 @@ func ObserveInterfaces() (*Network, map[int]*Interface, error) {
 			link.SoftRDMA = append(link.SoftRDMA, device)
 		}
 	}
-	addresses, err := consistently(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	addresses, err := retryInterruptedDump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 	if err != nil {
 		return nil, nil, fmt.Errorf("list addresses: %w", err)
 	}
@@ -207,8 +217,8 @@ func ObserveInterfaces() (*Network, map[int]*Interface, error) {
 	return network, byIndex, markManagementPaths(network, byIndex)
 }
 
-// listLinks does not ask for VFs, unlike the library's LinkList, which fails
-// beside a PF that has more than 221.
+// listLinks lists the interfaces without their VFs. netlink.LinkList asks for the VFs too, and fails with
+// EINVAL on a host where a PF has more than 221.
 func listLinks() ([]netlink.Link, error) {
 	request := nl.NewNetlinkRequest(unix.RTM_GETLINK, unix.NLM_F_DUMP)
 	request.AddData(nl.NewIfInfomsg(unix.AF_UNSPEC))
@@ -225,16 +235,18 @@ func listLinks() ([]netlink.Link, error) {
 	return links, nil
 }
 
-// consistently repeats a dump that the kernel changed under.
-func consistently[T any](dump func() (T, error)) (result T, err error) {
+// retryInterruptedDump runs a netlink dump, and repeats it if the kernel's data changed while it ran.
+func retryInterruptedDump[T any](dump func() (T, error)) (result T, err error) {
 	for range 10 {
-		if result, err = dump(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		result, err = dump()
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}
 	return result, err
 }
 
+// functionOf returns the PCI address of an interface, or "" if it has none.
 func functionOf(name string) string {
 	device, err := filepath.EvalSymlinks(filepath.Join("/sys/class/net", name, "device"))
 	if err != nil {

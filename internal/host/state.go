@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/prometheus/procfs"
+
 	"hydra/internal/base/problem"
 	"hydra/internal/base/sysfs"
 	"hydra/internal/change/journal"
@@ -26,15 +28,17 @@ type State struct {
 	Facts
 }
 
-// Facts is what sysfs does not tell. A nil field is unknown.
+// Facts holds what is known of a machine besides its topology. A nil field is unknown.
 type Facts struct {
 	// ID is stable for one installation, and does not reveal its machine ID.
 	ID              string  `json:"id,omitempty"`
 	MemoryAvailable *uint64 `json:"memory_available"`
 	// Nodes has the memory of each NUMA node, by its ID.
-	Nodes   map[int]NodeMemory `json:"nodes,omitempty"`
-	Network *Network           `json:"network"`
-	Libvirt *vm.Inventory      `json:"libvirt"`
+	Nodes map[int]NodeMemory `json:"nodes,omitempty"`
+	// ThreadSiblings has the cores of each NUMA node, by its ID. A core is the list of its online CPUs.
+	ThreadSiblings map[int][][]int `json:"thread_siblings,omitempty"`
+	Network        *Network        `json:"network"`
+	Libvirt        *vm.Inventory   `json:"libvirt"`
 	// Holders has the processes that have a PCI function open, by its address.
 	Holders map[string][]vf.Process `json:"holders"`
 	Journal []*journal.Entry        `json:"journal"`
@@ -42,10 +46,10 @@ type Facts struct {
 	Unknown map[string]string `json:"unknown,omitempty"`
 }
 
-// LibvirtIsSilent starts the reason for not knowing a libvirt that is there.
+// LibvirtIsSilent is how Facts.Unknown["libvirt"] starts when libvirt is installed but does not answer.
 const LibvirtIsSilent = "libvirt did not answer"
 
-// RequireRoot refuses what only root can do.
+// RequireRoot returns an error unless hydra runs as root. purpose completes "hydra needs root to".
 func RequireRoot(purpose string) error {
 	if os.Geteuid() == 0 {
 		return nil
@@ -61,13 +65,13 @@ func Observe(ctx context.Context) (*State, error) {
 	}
 	state, err := ObserveWith(ctx, conn)
 	if err == nil && connectErr != nil {
-		state.note("libvirt", connectErr)
+		state.markUnknown("libvirt", connectErr)
 	}
 	return state, err
 }
 
-// ObserveWith is Observe for a caller that has a connection, or knows that
-// there is no libvirt. Failing to read a connected libvirt is an error.
+// ObserveWith is like Observe, but uses the caller's libvirt connection, or none if conn is nil. Failing
+// to read a connected libvirt is an error.
 func ObserveWith(ctx context.Context, conn *vm.Conn) (*State, error) {
 	hardware, err := topology.Read(sysfs.Dir("/"))
 	if err != nil {
@@ -79,25 +83,27 @@ func ObserveWith(ctx context.Context, conn *vm.Conn) (*State, error) {
 			return nil, err
 		}
 	}
-	state.MemoryAvailable, err = memoryAvailable()
-	state.note("memory_available", err)
-	state.Nodes = nodeMemory(hardware)
+	state.MemoryAvailable, err = memoryAvailable(procfs.DefaultMountPoint)
+	state.markUnknown("memory_available", err)
+	state.Nodes = nodeMemory("/", hardware.Nodes)
+	state.ThreadSiblings = threadSiblings(ctx, "/", hardware.Nodes)
 	state.Network, err = observeNetwork(hardware)
-	state.note("network", err)
+	state.markUnknown("network", err)
 	state.Holders, err = holders(hardware)
-	state.note("holders", err)
+	state.markUnknown("holders", err)
 	state.Journal, err = journal.Read(journal.Dir)
-	state.note("journal", err)
+	state.markUnknown("journal", err)
 	return state, nil
 }
 
-func (f *Facts) note(fact string, err error) {
+// markUnknown records err, unless it is nil, as the reason why a fact is unknown.
+func (f *Facts) markUnknown(fact string, err error) {
 	if err != nil {
 		f.Unknown[fact] = problem.Cause(err)
 	}
 }
 
-// ID identifies this installation, for identities that must differ among hosts.
+// ID returns a stable identifier of this installation. It is a hash of the machine ID, or else of the host name.
 func ID() string {
 	machine, _ := os.ReadFile("/etc/machine-id")
 	source := strings.TrimSpace(string(machine))
@@ -108,6 +114,7 @@ func ID() string {
 	return hex.EncodeToString(sum[:8])
 }
 
+// holders returns the processes that have each PCI function open, by its address.
 func holders(hardware *topology.Host) (map[string][]vf.Process, error) {
 	if err := RequireRoot("see other users' processes"); err != nil {
 		return nil, err
@@ -121,13 +128,13 @@ func holders(hardware *topology.Host) (map[string][]vf.Process, error) {
 	return vf.Holders(addresses...)
 }
 
-// HasEntry says whether hydra has a change to that target on record.
+// HasEntry says whether the journal has an entry for that target.
 func (f *Facts) HasEntry(target string) bool {
 	return slices.ContainsFunc(f.Journal, func(entry *journal.Entry) bool { return entry.Target == target })
 }
 
-// Complete refuses a state in which something that guards rely on is unknown.
-// Only a host without libvirt may lack it.
+// Complete returns an error if a fact that the guards rely on is unknown. libvirt may be unknown, since a
+// host need not have it.
 func (s *State) Complete() error {
 	if s.Journal == nil {
 		// Reading it again gives the error with its fix.

@@ -11,7 +11,7 @@ import (
 	"syscall"
 )
 
-// OpHydra runs one of hydra's own commands.
+// OpHydra names the call that runs one of hydra's own commands.
 const OpHydra = "hydra"
 
 type outcome struct {
@@ -19,6 +19,7 @@ type outcome struct {
 	ExitCode int    `json:"exit_code"`
 }
 
+// emitter is an io.Writer that sends each write as an event.
 type emitter func(event any)
 
 func (e emitter) Write(text []byte) (int, error) {
@@ -26,7 +27,7 @@ func (e emitter) Write(text []byte) (int, error) {
 	return len(text), nil
 }
 
-// RunHydra is the Handler of OpHydra. What the command says on stderr are its events.
+// RunHydra is the Handler of OpHydra. It sends what the command writes to stderr as events.
 var RunHydra = Handle(func(ctx context.Context, args []string, emit func(any)) (outcome, error) {
 	program, err := os.Executable()
 	if err != nil {
@@ -43,7 +44,7 @@ var RunHydra = Handle(func(ctx context.Context, args []string, emit func(any)) (
 	return outcome{Stdout: stdout.Bytes()}, err
 })
 
-// Hydra runs one of hydra's commands there, and returns its result.
+// Hydra runs one of hydra's commands on the agent's host, and returns its output and exit code.
 func (a *Agent) Hydra(ctx context.Context, stderr io.Writer, args ...string) (stdout []byte, exitCode int, err error) {
 	var result outcome
 	err = a.Call(ctx, OpHydra, args, &result, func(event json.RawMessage) {
@@ -55,7 +56,7 @@ func (a *Agent) Hydra(ctx context.Context, stderr io.Writer, args ...string) (st
 	return result.Stdout, result.ExitCode, err
 }
 
-// Snapshot returns what `hydra snapshot` writes there.
+// Snapshot returns the output of `hydra snapshot` on the agent's host.
 func (a *Agent) Snapshot(ctx context.Context) ([]byte, error) {
 	var stderr bytes.Buffer
 	snapshot, exitCode, err := a.Hydra(ctx, &stderr, "snapshot", "-")

@@ -20,10 +20,10 @@ import (
 // ProgramDir is where a host keeps the copies of hydra that it was given.
 const ProgramDir = "/usr/local/libexec/hydra"
 
-// Program is the hydra that hosts are to run.
+// Program is the hydra executable that is copied to the hosts and run there.
 type Program struct{ path, checksum string }
 
-// ReadProgram takes its checksum.
+// ReadProgram returns the executable at name, with its checksum.
 func ReadProgram(name string) (*Program, error) {
 	name, err := filepath.EvalSymlinks(name)
 	if err != nil {
@@ -41,9 +41,9 @@ func ReadProgram(name string) (*Program, error) {
 
 func (p *Program) copyPath() string { return path.Join(ProgramDir, "hydra-"+p.checksum[:16]) }
 
-// Survey is what a host says of itself before anything is changed there.
+// Survey is what hydra learns about a host before it changes anything there.
 type Survey struct {
-	// Boot is the same for two names of one machine.
+	// Boot is the kernel's boot ID, which shows when two destinations are one machine.
 	Boot string
 
 	host    *Host
@@ -53,22 +53,31 @@ type Survey struct {
 	hasProgram bool
 }
 
-// These are single lines, since a login shell may be csh.
+// Each script is a single line, because the login shell may be csh, which cannot quote a newline.
 const (
-	surveyScript = `echo; echo ` + supervise.Started + `; echo "system=$(uname -sm)"; echo "boot=$(cat /proc/sys/kernel/random/boot_id)"; echo "uid=$(id -u)"; ` +
-		`[ "$(id -u)" = 0 ] || refusal=$(sudo -n true 2>&1) || echo sudo=refused: $refusal; echo "checksum=$(sha256sum 2>/dev/null <"$1")"; ` +
+	// surveyScript prints KEY=VALUE lines about the host. Its argument is the path of hydra's copy.
+	surveyScript = `echo; echo ` + supervise.Started + `; ` +
+		`echo "system=$(uname -sm)"; echo "boot=$(cat /proc/sys/kernel/random/boot_id)"; echo "uid=$(id -u)"; ` +
+		`[ "$(id -u)" = 0 ] || refusal=$(sudo -n true 2>&1) || echo sudo=refused: $refusal; ` +
+		`echo "checksum=$(sha256sum 2>/dev/null <"$1")"; ` +
 		`for d in /usr/local /usr/local/libexec ` + ProgramDir + ` "$1"; do ` +
 		`find -H "$d" -maxdepth 0 \( -not -user 0 -o -perm -002 -o -perm -020 -not -group 0 \) -printf 'open=%p\n' 2>/dev/null; done; true`
 
-	// Old copies go, unless a unit still runs them.
-	installScript = `set -e; umask 022; mkdir -p ` + ProgramDir + `; new=$(mktemp "$1.XXXXXX"); trap 'rm -f "$new"' EXIT; cat >"$new"; ` +
-		`[ "$(sha256sum <"$new")" = "$2  -" ] || { echo the copy has the wrong checksum; exit 1; }; chmod 755 "$new"; sync "$new"; mv "$new" "$1"; ` +
-		`for old in $(find ` + ProgramDir + ` -name 'hydra-*' -mtime +30); do grep -qsF "$old" /etc/systemd/system/hydra-*.service || rm -f "$old"; done`
+	// installScript saves its input at the path $1 if it has the checksum $2. It then removes the copies that
+	// are older than 30 days, unless a systemd unit still runs them.
+	installScript = `set -e; umask 022; mkdir -p ` + ProgramDir + `; ` +
+		`new=$(mktemp "$1.XXXXXX"); trap 'rm -f "$new"' EXIT; cat >"$new"; ` +
+		`[ "$(sha256sum <"$new")" = "$2  -" ] || { echo the copy has the wrong checksum; exit 1; }; ` +
+		`chmod 755 "$new"; sync "$new"; mv "$new" "$1"; ` +
+		`for old in $(find ` + ProgramDir + ` -name 'hydra-*' -mtime +30); do ` +
+		`grep -qsF "$old" /etc/systemd/system/hydra-*.service || rm -f "$old"; done`
 )
 
+// machines gives what `uname -m` prints for each of Go's architectures.
 var machines = map[string]string{"amd64": "x86_64", "arm64": "aarch64"}
 
-// Survey finds whatever would keep the program from running there as root.
+// Survey inspects the host without changing it. It returns an error if the program could not run there as
+// root.
 func (h *Host) Survey(ctx context.Context, program *Program) (*Survey, error) {
 	const timeout = time.Minute
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -83,31 +92,43 @@ func (h *Host) Survey(ctx context.Context, program *Program) (*Survey, error) {
 	if !started {
 		return nil, h.explain(output)
 	}
-	said := map[string]string{}
+	report := map[string]string{}
 	for line := range strings.Lines(printed) {
 		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
-		said[key] = lastWords(value)
+		report[key] = lastWords(value)
 	}
-	survey := &Survey{Boot: said["boot"], host: h, program: program, hasProgram: strings.HasPrefix(said["checksum"], program.checksum)}
-	if said["uid"] != "0" {
+	hasProgram := strings.HasPrefix(report["checksum"], program.checksum)
+	survey := &Survey{Boot: report["boot"], host: h, program: program, hasProgram: hasProgram}
+	if report["uid"] != "0" {
 		survey.sudo = []string{"sudo", "-n", "--"}
 	}
-	switch ours := "Linux " + machines[runtime.GOARCH]; {
-	case said["system"] != ours:
-		return nil, problem.New(fmt.Sprintf("it is %s, and this hydra is built for %s", said["system"], ours), "run hydra on a machine of that kind, or leave this host out")
-	case said["sudo"] != "" && h.isLocal():
-		return nil, problem.New("sudo was "+said["sudo"], "run `sudo -v` first")
-	case said["sudo"] != "":
-		return nil, problem.New("sudo was "+said["sudo"], "give that user sudo without a password (NOPASSWD), or log in as root")
-	case said["open"] != "" && !h.isLocal():
-		return nil, problem.New("others than root can change "+said["open"]+", where hydra would keep a program that root runs", "run `chown root:root` and `chmod go-w` on it")
+	if err := h.checkReport(report); err != nil {
+		return nil, err
 	}
 	return survey, nil
 }
 
-// LacksProgram says whether Start has to copy it.
+// checkReport returns an error if the output of surveyScript shows that hydra cannot safely run as root.
+func (h *Host) checkReport(report map[string]string) error {
+	switch ours := "Linux " + machines[runtime.GOARCH]; {
+	case report["system"] != ours:
+		cause := fmt.Sprintf("it is %s, and this hydra is built for %s", report["system"], ours)
+		return problem.New(cause, "run hydra on a machine of that kind, or leave this host out")
+	case report["sudo"] != "" && h.isLocal():
+		return problem.New("sudo was "+report["sudo"], "run `sudo -v` first")
+	case report["sudo"] != "":
+		return problem.New("sudo was "+report["sudo"], "give that user sudo without a password (NOPASSWD), or log in as root")
+	case report["open"] != "" && !h.isLocal():
+		cause := "others than root can change " + report["open"] + ", where hydra would keep a program that root runs"
+		return problem.New(cause, "run `chown root:root` and `chmod go-w` on it")
+	}
+	return nil
+}
+
+// LacksProgram says whether Start has to copy the program to the host.
 func (s *Survey) LacksProgram() bool { return !s.hasProgram && !s.host.isLocal() }
 
+// install copies the program to the host.
 func (s *Survey) install(ctx context.Context) error {
 	file, err := os.Open(s.program.path)
 	if err != nil {
@@ -118,7 +139,8 @@ func (s *Survey) install(ctx context.Context) error {
 	cmd.Stdin = file
 	output, exitCode, err := finish(ctx, cmd)
 	if err == nil && exitCode != 0 {
-		return problem.New("could not copy hydra to "+ProgramDir+": "+lastWords(output), "check that the folder can be written and has room, and run this again")
+		cause := "could not copy hydra to " + ProgramDir + ": " + lastWords(output)
+		return problem.New(cause, "check that the folder can be written and has room, and run this again")
 	}
 	return err
 }

@@ -9,7 +9,7 @@ import (
 	"hydra/internal/base/problem"
 )
 
-// AgentCommand is the hidden command with which hydra serves another.
+// AgentCommand is the hidden command that makes hydra answer the calls of another hydra.
 const AgentCommand = "internal-agent"
 
 const protocolVersion = 1
@@ -26,6 +26,7 @@ type frame struct {
 	Failure *failure        `json:"failure,omitempty"`
 }
 
+// failure is an error as a frame carries it.
 type failure struct {
 	Cause string `json:"cause"`
 	Fix   string `json:"fix,omitempty"`
@@ -47,13 +48,15 @@ func (f *failure) err() error {
 	return problem.New(f.Cause, f.Fix)
 }
 
+// sender writes frames. It is safe for concurrent use.
 type sender struct {
 	mu  sync.Mutex
 	out io.Writer
 }
 
 func (s *sender) send(f frame, body any) (err error) {
-	if f.Version = protocolVersion; body != nil {
+	f.Version = protocolVersion
+	if body != nil {
 		if f.Body, err = json.Marshal(body); err != nil {
 			return err
 		}

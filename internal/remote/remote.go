@@ -12,7 +12,8 @@ import (
 
 const exitNotFound = 127
 
-// Local returns everything that a command printed. It is terminated if ctx ends.
+// Local runs a command on this machine, and returns its combined output and its exit code. The command is
+// terminated if ctx ends.
 func Local(ctx context.Context, command ...string) (output string, exitCode int, err error) {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
@@ -20,6 +21,8 @@ func Local(ctx context.Context, command ...string) (output string, exitCode int,
 	return finish(ctx, cmd)
 }
 
+// finish runs cmd to its end. It gives exit codes as a shell does: 127 for a missing program, and 128 plus
+// the number of a signal that killed it.
 func finish(ctx context.Context, cmd *exec.Cmd) (string, int, error) {
 	cmd.WaitDelay = 5 * time.Second
 	output, err := cmd.CombinedOutput()

@@ -16,7 +16,11 @@ import (
 func TestALostConnectionCancelsACallAndWaitsForItsEnd(t *testing.T) {
 	undone := false
 	err := Serve(t.Context(), strings.NewReader(`{"version":1,"id":0,"op":"work","body":1}`), io.Discard, map[string]Handler{
-		"work": Handle(func(ctx context.Context, _ int, _ func(any)) (int, error) { <-ctx.Done(); undone = true; return 0, nil }),
+		"work": Handle(func(ctx context.Context, _ int, _ func(any)) (int, error) {
+			<-ctx.Done()
+			undone = true
+			return 0, nil
+		}),
 	})
 	if err != nil || !undone {
 		t.Errorf("it ended first: %v", err)

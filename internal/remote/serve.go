@@ -61,12 +61,16 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, handlers map[string
 			}
 			call, cancel := context.WithCancel(ctx)
 			cancels[f.ID] = cancel
-			calls.Go(func() { defer cancel(); answer(call, f, handlers[f.Op], replies) })
+			calls.Go(func() {
+				defer cancel()
+				answer(call, f, handlers[f.Op], replies)
+			})
 		}
 	}
 }
 
-// answer ignores a caller that has gone: what it was doing must still end safely.
+// answer runs one call, and sends its events and its result. It ignores a failure to send, because the
+// call must end safely even if the caller has gone.
 func answer(ctx context.Context, f frame, handle Handler, replies *sender) {
 	var reply any
 	err := fmt.Errorf("this hydra does not know the call %q of protocol version %d", f.Op, f.Version)

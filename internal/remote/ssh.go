@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -24,9 +25,9 @@ const ThisMachine = "local"
 // Host is a machine whose commands share one connection.
 type Host struct{ destination, dir string }
 
-// Reach connects at the first command.
+// Reach returns the host at an ssh destination. It does not connect until the first command.
 func Reach(destination string) (*Host, error) {
-	// Not TMPDIR, which can be too long for a socket's name.
+	// TMPDIR is not used, because it can be too long for the name of a socket.
 	dir, err := os.MkdirTemp("/tmp", "hydra-ssh")
 	return &Host{destination, dir}, err
 }
@@ -34,16 +35,17 @@ func Reach(destination string) (*Host, error) {
 func (h *Host) isLocal() bool { return h.destination == ThisMachine }
 
 func (h *Host) ssh(ctx context.Context, options []string, command ...string) *exec.Cmd {
-	options = append(options, "-T", "-o", "ControlMaster=auto", "-o", "ControlPersist=30", "-S", filepath.Join(h.dir, "socket"),
-		"-o", "ConnectTimeout=15", "-o", "ServerAliveInterval=5", "-o", "ServerAliveCountMax=6", "-o", "RemoteCommand=none", "--", h.destination)
+	sharing := []string{"-o", "ControlMaster=auto", "-o", "ControlPersist=30", "-S", filepath.Join(h.dir, "socket")}
+	timeouts := []string{"-o", "ConnectTimeout=15", "-o", "ServerAliveInterval=5", "-o", "ServerAliveCountMax=6"}
+	options = slices.Concat(options, []string{"-T"}, sharing, timeouts, []string{"-o", "RemoteCommand=none", "--", h.destination})
 	slog.DebugContext(ctx, "ssh", "destination", h.destination, "command", command)
 	return exec.CommandContext(ctx, "ssh", append(options, command...)...)
 }
 
 func noPrompts() []string { return []string{"-o", "BatchMode=yes"} }
 
-// command never prompts, since many hosts would at once, and does not get the
-// terminal's Ctrl-C, so that hydra can stop it in order.
+// command prepares a command on the host. The command never prompts, since many hosts would do so at once.
+// It does not get the terminal's Ctrl-C, so that hydra can stop it in an orderly way.
 func (h *Host) command(ctx context.Context, command ...string) *exec.Cmd {
 	if h.isLocal() {
 		cmd := exec.CommandContext(ctx, command[0], command[1:]...)
@@ -57,7 +59,7 @@ func (h *Host) command(ctx context.Context, command ...string) *exec.Cmd {
 	return cmd
 }
 
-// Run is Local for that machine, as the user that ssh logs in.
+// Run is like Local, but runs the command on the host, as the user that ssh logs in.
 func (h *Host) Run(ctx context.Context, command ...string) (string, int, error) {
 	const exitSSHFailed = 255
 	var options []string
@@ -78,6 +80,7 @@ func (h *Host) Run(ctx context.Context, command ...string) (string, int, error) 
 	return printed, exitCode, err
 }
 
+// explain turns the output of a failed ssh into an error with a fix.
 func (h *Host) explain(output string) error {
 	cause, login := "ssh to "+h.destination+" failed: "+lastWords(output), "`ssh "+h.destination+"`"
 	switch {
@@ -93,9 +96,11 @@ func (h *Host) explain(output string) error {
 	return problem.New(cause, "check that "+login+" works for this user")
 }
 
-// lastWords puts the end of what another machine printed on one line, fit for a terminal.
+// lastWords returns the end of another machine's output as one line that is safe to print.
 func lastWords(output string) string {
-	words := strings.FieldsFunc(strings.ToValidUTF8(output[max(0, len(output)-200):], ""), func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
+	const mostBytes = 200
+	tail := strings.ToValidUTF8(output[max(0, len(output)-mostBytes):], "")
+	words := strings.FieldsFunc(tail, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
 	return strings.Join(words, " ")
 }
 

@@ -62,8 +62,8 @@ func medianMilliseconds(times []time.Duration) float64 {
 	return slices.Sorted(slices.Values(times))[len(times)/2].Seconds() * 1000
 }
 
-// peakMiB also checks that the program saw the whole host. It goes through GNU
-// time, since a child of this process would inherit this process's peak.
+// peakMiB returns a command's peak memory, and checks that the command saw the whole host. It runs it
+// under GNU time, since a child of this process would inherit this process's peak.
 func peakMiB(b *testing.B, command []string, rails int) float64 {
 	report := filepath.Join(b.TempDir(), "peak")
 	output, err := exec.Command("time", append([]string{"-f", "%M", "-o", report}, command...)...).Output()

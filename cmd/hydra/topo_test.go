@@ -71,7 +71,8 @@ func TestAnonymizingASnapshotKeepsItsPaths(t *testing.T) {
 			t.Errorf("%q must be in the original only", secret)
 		}
 	}
-	if got, want := stdoutOf(t, "", "topo", "-o", "matrix", "--from", file), stdoutOf(t, "", "topo", "-o", "matrix", "--from", original); got != want {
+	got := stdoutOf(t, "", "topo", "-o", "matrix", "--from", file)
+	if want := stdoutOf(t, "", "topo", "-o", "matrix", "--from", original); got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
 }

@@ -37,7 +37,7 @@ type dotWriter struct {
 	written int
 }
 
-// writeItem returns the item's node ID.
+// writeItem writes an item and those below it, and returns its node ID.
 func (d *dotWriter) writeItem(it *item) string {
 	id := fmt.Sprint("n", d.written)
 	d.written++
@@ -58,7 +58,7 @@ func (d *dotWriter) writeItem(it *item) string {
 	return id
 }
 
-// dotEscaper also covers &, since Graphviz expands entities in any label.
+// dotEscaper escapes a label. That includes &, since Graphviz expands entities in any label.
 var dotEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `&`, `&amp;`)
 
 func dotLabel(lines ...string) string {

@@ -62,7 +62,7 @@ func (v *View) WriteJSON(w io.Writer) error {
 	if v.all {
 		writeRows(report, "others", v.devicesJSON(topology.KindOther))
 	}
-	writeRows(report, "other_rdma", slices.Values(each(v.looseRDMA(), newRDMAJSON)))
+	writeRows(report, "other_rdma", slices.Values(each(v.rdmaWithoutFunction(), newRDMAJSON)))
 	writeRows(report, "pairs", v.pairsJSON)
 	writeRows(report, "gpu_pairs", v.gpuPairsJSON)
 	gaps := map[topology.Fact]string{}
@@ -119,7 +119,7 @@ func newRouteJSON(route topology.Route) routeJSON {
 
 func rounded(gbps float64) float64 { return math.Round(gbps*100) / 100 }
 
-// each never returns nil, which would encode as null.
+// each converts every item. It never returns nil, which would encode as null.
 func each[From, To any](items []From, convert func(From) To) []To {
 	converted := make([]To, len(items))
 	for i, it := range items {

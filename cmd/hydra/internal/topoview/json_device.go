@@ -155,7 +155,7 @@ func bridgeRole(d *topology.Device) string {
 	return "switch-downstream"
 }
 
-// driverJSON is "" for an unbound device, and null when unknown.
+// driverJSON returns a device's driver: "" if it is unbound, and nil if that is unknown.
 func (v *View) driverJSON(d *topology.Device) *string {
 	if v.knows(topology.FactDrivers) {
 		return &d.Driver

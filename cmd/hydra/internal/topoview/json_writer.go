@@ -32,7 +32,8 @@ func (o *objectWriter) name(name string) {
 	o.before = ","
 }
 
-// value leaves write errors to close: a bufio.Writer keeps its first.
+// value writes before and then the encoded value. A write error is reported by close, since a bufio.Writer
+// keeps its first.
 func (o *objectWriter) value(before string, value any) {
 	o.encoded.Reset()
 	o.encoded.WriteString(before)

@@ -48,7 +48,7 @@ func (v *View) Matrix(coloured bool) string {
 		legend = append(legend, []cell{plain(v.label(d)), plain(d.Address), plain(interfaceName(d)), plain(model(d))})
 	}
 	p.table(legend)
-	v.writeGaps(p)
+	v.writeUnknownFacts(p)
 	return p.String()
 }
 

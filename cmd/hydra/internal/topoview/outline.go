@@ -1,11 +1,11 @@
 package topoview
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 
+	"hydra/internal/base/optional"
 	"hydra/topology"
 )
 
@@ -27,7 +27,7 @@ const (
 type item struct {
 	role  role
 	title string
-	// device is nil for a NUMA node, a root complex and a fold.
+	// device is nil for a NUMA node, a root complex and an item that stands for several devices.
 	device *topology.Device
 	node   *topology.Node
 	// folded holds the VFs or NVSwitches that the item stands for.
@@ -52,7 +52,7 @@ func (v *View) outline(all bool) []*item {
 	return nodes
 }
 
-// unknownNode sorts last.
+// unknownNode is the ID given to devices without a NUMA node. It sorts last.
 const unknownNode = 1<<31 - 1
 
 type rootKey struct {
@@ -73,7 +73,7 @@ func (o *outliner) place(d *topology.Device) *item {
 	if placed := o.items[d]; placed != nil {
 		return placed
 	}
-	above := o.holderOf(d)
+	above := o.parentItem(d)
 	entry := &item{device: d, role: roleOther}
 	switch d.Kind {
 	case topology.KindGPU:
@@ -114,7 +114,8 @@ func (it *item) fold(of role, d *topology.Device) *item {
 	return fold
 }
 
-func (o *outliner) holderOf(d *topology.Device) *item {
+// parentItem returns the item that d is drawn below, first making it if need be.
+func (o *outliner) parentItem(d *topology.Device) *item {
 	if d.PF != nil {
 		return o.place(d.PF)
 	}
@@ -123,7 +124,7 @@ func (o *outliner) holderOf(d *topology.Device) *item {
 			return o.place(bridge)
 		}
 	}
-	key := rootKey{*cmp.Or(d.NUMANode, new(unknownNode)), d.RootComplex}
+	key := rootKey{optional.Or(d.NUMANode, unknownNode), d.RootComplex}
 	node := o.nodeItem(key.node)
 	if key.bus == "" {
 		return node

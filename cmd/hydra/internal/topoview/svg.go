@@ -52,12 +52,14 @@ type canvas struct{ strings.Builder }
 
 func (c *canvas) text(x, y, points int, colour, extra, content string) {
 	if content != "" {
-		fmt.Fprintf(c, `<text x="%d" y="%d" font-size="%d" fill="%s"%s>%s</text>`+"\n", x, y, points, colour, extra, html.EscapeString(content))
+		const element = `<text x="%d" y="%d" font-size="%d" fill="%s"%s>%s</text>` + "\n"
+		fmt.Fprintf(c, element, x, y, points, colour, extra, html.EscapeString(content))
 	}
 }
 
 func (c *canvas) box(x, y, width, height, radius int, paint swatch) {
-	fmt.Fprintf(c, `<rect x="%d" y="%d" width="%d" height="%d" rx="%d" fill="%s" stroke="%s"/>`+"\n", x, y, width, height, radius, paint.fill, paint.line)
+	const element = `<rect x="%d" y="%d" width="%d" height="%d" rx="%d" fill="%s" stroke="%s"/>` + "\n"
+	fmt.Fprintf(c, element, x, y, width, height, radius, paint.fill, paint.line)
 }
 
 func (c *canvas) stroke(colour, path string) {
@@ -111,7 +113,7 @@ type grid struct {
 	width, height int
 }
 
-// bestGrid takes the number of columns that comes nearest to a slide's shape.
+// bestGrid lays the panels out in the number of columns that brings the picture nearest to 16:9.
 func bestGrid(panels []*panel) grid {
 	var best grid
 	misfit := func(g grid) float64 {

@@ -22,6 +22,7 @@ const (
 	nearestWidth  = 176
 )
 
+// panel draws one NUMA node.
 type panel struct {
 	view    *View
 	node    *item
@@ -54,9 +55,11 @@ func isBridge(it *item) bool {
 
 func columnLeft(column int) int { return panelPadding + column*(bridgeWidth+wireWidth) }
 
-// cardsLeft leaves room for a link's label also where there is no bridge.
+// cardsLeft returns the x coordinate of the devices' boxes. It leaves room for a link's label even where
+// there is no bridge.
 func (p *panel) cardsLeft() int { return max(columnLeft(p.bridgeColumns), panelPadding+wireWidth) }
 
+// measure gives a vertical position to an item and to those below it.
 func (p *panel) measure(it *item, column int) {
 	if isBridge(it) {
 		p.bridgeColumns = max(p.bridgeColumns, column+1)
@@ -119,9 +122,9 @@ func (p *panel) drawWire(c *canvas, fromX, fromY int, to *item, column int) {
 	colour := mutedInk
 	if isDowngraded(d) {
 		colour = warnInk
-		c.text(left-5, middle+13, 9, colour, flushEnd, "of "+linkSize(d.MaxLink))
+		c.text(left-5, middle+13, 9, colour, flushEnd, "of "+speedAndWidth(d.MaxLink))
 	}
-	c.text(left-5, middle-5, 11, colour, flushEnd, linkSize(cmp.Or(d.Link, d.MaxLink)))
+	c.text(left-5, middle-5, 11, colour, flushEnd, speedAndWidth(cmp.Or(d.Link, d.MaxLink)))
 }
 
 func (p *panel) drawCard(c *canvas, it *item) {

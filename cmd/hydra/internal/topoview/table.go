@@ -2,7 +2,6 @@ package topoview
 
 import (
 	"strings"
-	"unicode/utf8"
 
 	"github.com/fatih/color"
 
@@ -10,12 +9,13 @@ import (
 	"hydra/topology"
 )
 
-// span is text of one colour; zero is the terminal's own.
+// span is a piece of text in one colour. A zero paint is the terminal's own colour.
 type span struct {
 	text  string
 	paint color.Attribute
 }
 
+// cell is the content of one column in one row of a table.
 type cell []span
 
 func plain(text string) cell { return cell{{text: text}} }
@@ -25,7 +25,7 @@ func painted(text string, paint color.Attribute) cell { return cell{{text, paint
 func (c cell) width() int {
 	width := 0
 	for _, s := range c {
-		width += utf8.RuneCountInString(s.text)
+		width += displayWidth(s.text)
 	}
 	return width
 }
@@ -37,20 +37,21 @@ var pathPaints = map[topology.Path]color.Attribute{
 	topology.PHB: color.FgYellow, topology.NODE: color.FgYellow, topology.SYS: color.FgRed,
 }
 
-// page is text for a terminal. text/tabwriter would count colour codes as width.
+// page collects text for a terminal, and aligns its tables. text/tabwriter is not used, because it counts
+// colour codes as width.
 type page struct {
 	strings.Builder
 	coloured bool
-	// width is 0 for any.
+	// width is the number of terminal columns, or 0 for no limit.
 	width int
 }
 
 func (p *page) line(spans ...span) { p.table([][]cell{{spans}}) }
 
-// flow makes rows of one cell from text, each after indent.
+// flow wraps text to the page's width, and returns each line as a row of one cell that starts with indent.
 func (p *page) flow(indent, text string, paint color.Attribute) (rows [][]cell) {
 	if p.width > 0 {
-		text = screen.Flow(strings.Fields(text), "", "", p.width-utf8.RuneCountInString(indent))
+		text = screen.Flow(strings.Fields(text), "", "", p.width-displayWidth(indent))
 	}
 	for line := range strings.Lines(text) {
 		rows = append(rows, []cell{{{indent, color.Faint}, {strings.TrimSuffix(line, "\n"), paint}}})
@@ -58,7 +59,8 @@ func (p *page) flow(indent, text string, paint color.Attribute) (rows [][]cell) 
 	return rows
 }
 
-// fit writes the table that has the most columns and is not too wide.
+// fit writes a table with as many columns as fit the page, up to columns. rowsWith lays out the rows for a
+// number of columns.
 func (p *page) fit(columns int, rowsWith func(columns int) [][]cell) {
 	rows := rowsWith(columns)
 	for columns > 1 && p.tooWide(rows) {
@@ -92,17 +94,17 @@ func widthsOf(rows [][]cell) (widths []int) {
 	return widths
 }
 
-// table aligns columns, leaving out the empty ones. A row of one cell is a
-// heading, and widens nothing.
+// table writes rows with their columns aligned, and leaves out empty columns. A row of one cell is a
+// heading, which does not widen the first column.
 func (p *page) table(rows [][]cell) {
 	widths := widthsOf(rows)
 	for _, row := range rows {
 		padding := 0
 		for column, c := range row {
-			if c.width() > 0 {
+			if width := c.width(); width > 0 {
 				p.WriteString(strings.Repeat(" ", padding))
 				p.write(c)
-				padding = -c.width()
+				padding = -width
 			}
 			if widths[column] > 0 {
 				padding += widths[column] + gutter

@@ -28,13 +28,14 @@ func (v *View) Tree(coloured bool) string {
 		}
 		return rows
 	})
-	v.writeLooseRDMA(p)
+	v.writeOtherRDMA(p)
 	v.writeNearest(p)
-	v.writeGaps(p)
+	v.writeUnknownFacts(p)
 	return p.String()
 }
 
-// rowsBelow puts what is beyond that many columns under its row.
+// rowsBelow returns the rows of everything below parent. Cells beyond the given number of columns go on a
+// line under their row.
 func (v *View) rowsBelow(p *page, parent *item, indent string, columns int) (rows [][]cell) {
 	for i, it := range parent.children {
 		branch, trunk := "├─ ", "│  "
@@ -54,7 +55,8 @@ func (v *View) rowsBelow(p *page, parent *item, indent string, columns int) (row
 			}
 			row = append(row, link, v.modelCell(it), plain(v.details(it)))
 			// Interfaces get a line of their own where they would make this one long.
-			if below = interfaces(d); row[3].width() == 0 {
+			below = interfaces(d)
+			if row[3].width() == 0 {
 				row[3], below = plain(below), ""
 			}
 		} else if it.folded != nil {
@@ -123,8 +125,8 @@ func (v *View) details(it *item) string {
 	return join(", ", parts...)
 }
 
-// acsText tells where peer traffic is sent up to the root complex. In the
-// pruned tree, a switch speaks for the ports that lead to what is shown.
+// acsText says where ACS sends peer traffic up to the root complex. In the pruned tree, a switch's text
+// counts those of its ports that lead to a device that is shown.
 func (v *View) acsText(bridge *item) string {
 	if v.all {
 		if redirects(bridge.device) {
@@ -166,8 +168,8 @@ func (v *View) driverCounts(devices []*topology.Device) string {
 	return strings.Join(parts, ", ")
 }
 
-// looseRDMA returns the RDMA devices that belong to no PCI function.
-func (v *View) looseRDMA() []*topology.RDMADevice {
+// rdmaWithoutFunction returns the RDMA devices that belong to no PCI function.
+func (v *View) rdmaWithoutFunction() []*topology.RDMADevice {
 	attached := map[*topology.RDMADevice]bool{}
 	for _, d := range v.host.Devices {
 		for _, rdma := range d.RDMA {
@@ -177,8 +179,8 @@ func (v *View) looseRDMA() []*topology.RDMADevice {
 	return slices.DeleteFunc(slices.Clone(v.host.RDMA), func(rdma *topology.RDMADevice) bool { return attached[rdma] })
 }
 
-func (v *View) writeLooseRDMA(p *page) {
-	for i, rdma := range v.looseRDMA() {
+func (v *View) writeOtherRDMA(p *page) {
+	for i, rdma := range v.rdmaWithoutFunction() {
 		if i == 0 {
 			p.line()
 			p.line(span{"Other RDMA devices", color.Bold})
@@ -223,8 +225,8 @@ func (v *View) writeNearest(p *page) {
 	})
 }
 
-func (v *View) writeGaps(p *page) {
-	for i, gap := range v.gaps() {
+func (v *View) writeUnknownFacts(p *page) {
+	for i, gap := range v.unknownFacts() {
 		if i == 0 {
 			p.line()
 			p.line(span{"Unknown", color.Bold})

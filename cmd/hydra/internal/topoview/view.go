@@ -12,7 +12,7 @@ import (
 
 // View is a host, ready to be drawn.
 type View struct {
-	// Width is what Tree must fit in; 0 for any.
+	// Width is the number of terminal columns that Tree must fit in, or 0 for no limit.
 	Width int
 
 	host       *topology.Host
@@ -21,7 +21,7 @@ type View struct {
 	labels     map[*topology.Device]string
 }
 
-// New prepares host. With all, nothing is pruned or folded.
+// New returns a view of host. With all, it shows every function, port and VF.
 func New(host *topology.Host, all bool) *View {
 	v := &View{host: host, all: all, gpus: host.GPUs(), nics: host.NICs(), labels: map[*topology.Device]string{}}
 	for i, gpu := range v.gpus {
@@ -46,7 +46,7 @@ func (v *View) ofKind(kind topology.Kind) []*topology.Device {
 	return v.devicesWhere(func(d *topology.Device) bool { return d.Kind == kind })
 }
 
-// pair is a GPU and a NIC with what NCCL would make of them.
+// pair is a GPU and a NIC, with their route and whether NCCL would use GPUDirect RDMA between them.
 type pair struct {
 	gpu, nic *topology.Device
 	route    topology.Route
@@ -164,8 +164,8 @@ func (v *View) summary() []string {
 	return parts
 }
 
-// gaps says what is unknown, one line for each reason.
-func (v *View) gaps() []string {
+// unknownFacts says what is unknown, one line for each reason.
+func (v *View) unknownFacts() []string {
 	subjects := []struct {
 		fact topology.Fact
 		name string

@@ -80,6 +80,19 @@ func TestColourChangesNothingElse(t *testing.T) {
 	}
 }
 
+func TestWideCharactersTakeTwoColumns(t *testing.T) {
+	var p page
+	p.table([][]cell{{plain("网卡"), plain("a")}, {plain("└─ e\u0301"), plain("b")}, {plain("x"), plain("c")}})
+	if want := "网卡  a\n└─ e\u0301  b\nx     c\n"; p.String() != want {
+		t.Errorf("got:\n%s\nwant:\n%s", p.String(), want)
+	}
+	for text, want := range map[string]string{"abcde": "abcde", "abc def": "abc…", "网卡网卡": "网卡…"} {
+		if got := shorten(text, 5); got != want {
+			t.Errorf("%q is shortened to %q, want %q", text, got, want)
+		}
+	}
+}
+
 func TestUnknownIsNeitherZeroNorAPass(t *testing.T) {
 	host, err := topology.ParseNCCL([]byte(`<system><cpu numaid="-1"><pci busid="0000:01:00.0">
 		<pci busid="0000:02:00.0" class="0x030200"/><pci busid="0000:03:00.0" class="0x020000"/></pci>
@@ -101,7 +114,8 @@ func TestNearestNIC(t *testing.T) {
 	shared := root.Port().Switch()
 	shared.Port().Add(fakehost.A100).SetLink("current", "2.5 GT/s PCIe", 16)
 	shared.Port().Add(fakehost.Model{Vendor: 0x8086, Device: 0x10c9, Class: 0x020000, Driver: "igb"}).WithNetdev("eno1")
-	expectText(t, New(read(t, fake), false).Tree(false), "Gen1 x16 (max Gen4 x16)", "NIC0 eno1", "32 Gb/s (max 252 Gb/s)", "no: NIC has no hardware RDMA")
+	tree := New(read(t, fake), false).Tree(false)
+	expectText(t, tree, "Gen1 x16 (max Gen4 x16)", "NIC0 eno1", "32 Gb/s (max 252 Gb/s)", "no: NIC has no hardware RDMA")
 
 	root.Port().Add(fakehost.ConnectX6).SetLink("max", "16.0 GT/s PCIe", 8).WithRDMA("narrow")
 	root.Port().Add(fakehost.ConnectX6).WithRDMA("wide")
@@ -136,7 +150,8 @@ func TestNCCLFileHasTheHostsPathsAndOnlyWhatNCCLParses(t *testing.T) {
 	}
 	for _, gpu := range host.GPUs() {
 		for _, nic := range host.NICs() {
-			if got, want := topology.PathBetween(again.Device(gpu.Address), again.Device(nic.Address)), topology.PathBetween(gpu, nic); got != want {
+			got := topology.PathBetween(again.Device(gpu.Address), again.Device(nic.Address))
+			if want := topology.PathBetween(gpu, nic); got != want {
 				t.Errorf("%s to %s is %s, want %s", gpu.Address, nic.Address, got, want)
 			}
 		}

@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
+
+	"github.com/charmbracelet/x/ansi"
 
 	"hydra/topology"
 )
@@ -28,13 +31,24 @@ func onOff(on bool) string {
 	return "off"
 }
 
+// join joins the parts that are not empty.
 func join(separator string, parts ...string) string {
 	return strings.Join(slices.DeleteFunc(slices.Clone(parts), func(part string) bool { return part == "" }), separator)
 }
 
+// displayWidth returns the number of terminal columns that printable text takes.
+func displayWidth(text string) int {
+	// Most text is ASCII, for which ansi's search for grapheme clusters would only cost time.
+	if utf8.RuneCountInString(text) == len(text) {
+		return len(text)
+	}
+	return ansi.StringWidth(text)
+}
+
+// shorten cuts text to at most limit columns, and marks the cut with an ellipsis.
 func shorten(text string, limit int) string {
-	if runes := []rune(text); len(runes) > limit {
-		return strings.TrimSpace(string(runes[:limit-1])) + "…"
+	if displayWidth(text) > limit {
+		return strings.TrimSpace(ansi.Truncate(text, limit-1, "")) + "…"
 	}
 	return text
 }
@@ -80,7 +94,7 @@ func ranges(numbers []int) string {
 // generations holds the speeds of PCIe 1 and up, in GT/s.
 var generations = []float64{2.5, 5, 8, 16, 32, 64, 128}
 
-func linkSize(link *topology.Link) string {
+func speedAndWidth(link *topology.Link) string {
 	switch {
 	case link == nil:
 		return ""
@@ -98,9 +112,9 @@ func isDowngraded(d *topology.Device) bool {
 
 func linkText(d *topology.Device) string {
 	if isDowngraded(d) {
-		return linkSize(d.Link) + " (max " + linkSize(d.MaxLink) + ")"
+		return speedAndWidth(d.Link) + " (max " + speedAndWidth(d.MaxLink) + ")"
 	}
-	return linkSize(cmp.Or(d.Link, d.MaxLink))
+	return speedAndWidth(cmp.Or(d.Link, d.MaxLink))
 }
 
 func ceilingText(route topology.Route) string {
@@ -118,9 +132,11 @@ func ceilingText(route topology.Route) string {
 
 var productInBrackets = regexp.MustCompile(`\[([^\]]+)\]$`)
 
-// model prefers the product to the chip: pci.ids has "GA100 [A100 SXM4 40GB]".
+// model returns a device's name for display. It prefers the product to the chip where pci.ids has both, as
+// in "GA100 [A100 SXM4 40GB]".
 func model(d *topology.Device) string {
-	if match := productInBrackets.FindStringSubmatch(d.Name); match != nil && (d.Kind == topology.KindGPU || strings.HasPrefix(match[1], "ConnectX")) {
+	match := productInBrackets.FindStringSubmatch(d.Name)
+	if match != nil && (d.Kind == topology.KindGPU || strings.HasPrefix(match[1], "ConnectX")) {
 		return match[1]
 	}
 	if d.Name == "" && d.VendorID != 0 && d.DeviceID != 0 {
@@ -129,7 +145,8 @@ func model(d *topology.Device) string {
 	return d.Name
 }
 
-// interfaceName is what people call a NIC: its RDMA device, or else its netdev.
+// interfaceName returns the name that people know a NIC by: its hardware RDMA devices, or else its first
+// netdev.
 func interfaceName(nic *topology.Device) string {
 	var names []string
 	for _, rdma := range nic.RDMA {
@@ -162,6 +179,7 @@ func rdmaText(rdma *topology.RDMADevice) string {
 	return rdma.Name
 }
 
+// redirects says whether a port's ACS sends peer traffic up to the root complex.
 func redirects(d *topology.Device) bool {
 	return d != nil && d.ACS != nil && d.ACS.Enabled&(topology.ACSRequestRedirect|topology.ACSCompletionRedirect) != 0
 }

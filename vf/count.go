@@ -10,8 +10,11 @@ import (
 	"hydra/internal/base/problem"
 )
 
-// SetCount gives a PF this many VFs. The kernel can only remove all VFs and
-// make new ones, so the settings of existing ones are lost.
+// SetCount gives a PF this many VFs. The kernel can only remove all VFs and make new ones, so the settings of
+// existing ones are lost.
+//
+// It takes no lock, runs no guard and keeps no journal. [hydra/vf/manage.Create] and [hydra/vf/manage.Delete]
+// are the safe way.
 func SetCount(pf string, count int) error {
 	existing, err := Addresses(pf)
 	if err != nil || len(existing) == count {
@@ -37,6 +40,7 @@ func SetCount(pf string, count int) error {
 	return nil
 }
 
+// explainCount turns the error of a write to sriov_numvfs into a cause and a fix.
 func explainCount(pf string, count int, err error) error {
 	switch {
 	case errors.Is(err, unix.ENOMEM):
@@ -47,7 +51,8 @@ func explainCount(pf string, count int, err error) error {
 	case errors.Is(err, unix.ENOENT):
 		return problem.New(fmt.Sprintf("%s has no driver that can make VFs", pf), "bind it to its network driver")
 	case errors.Is(err, unix.ENOSPC):
-		return problem.New(fmt.Sprintf("%s has too few interrupt vectors for %d VFs", pf, count), "ask for fewer, or give the PF fewer queues")
+		return problem.New(fmt.Sprintf("%s has too few interrupt vectors for %d VFs", pf, count),
+			"ask for fewer, or give the PF fewer queues")
 	}
 	return problem.New(fmt.Sprintf("the driver refused %d VFs: %v", count, err), "see its reason in `dmesg`")
 }
@@ -58,8 +63,11 @@ func Autoprobe(pf string) (bool, error) {
 	return text == "1", err
 }
 
-// SetAutoprobe lets host drivers bind to a PF's new VFs, or keeps them off.
-// Keeping them off allows an identity to be set before any driver reads it.
+// SetAutoprobe lets host drivers bind to a PF's new VFs, or keeps them off. Keeping them off allows an
+// identity to be set before any driver reads it.
+//
+// It takes no lock, runs no guard and keeps no journal. [hydra/vf/manage.Create] is the safe way to make VFs
+// with an identity.
 func SetAutoprobe(pf string, on bool) error {
 	value := "0"
 	if on {

@@ -31,8 +31,11 @@ func ReadBinding(address string) (Binding, error) {
 	return Binding{Driver: linkName(devicePath(address, "driver")), Override: override}, err
 }
 
-// Bind gives any PCI function the wanted binding, loading the driver's module
-// if need be.
+// Bind gives any PCI function the wanted binding, loading the driver's module if need be.
+//
+// It takes no lock, runs no guard and keeps no journal. It will unbind the NIC that you are logged in
+// through. [hydra/vf/manage] is the safe way to set up VFs, and [hydra/vm/hotplug.Attach] to give a function
+// to a guest.
 func Bind(ctx context.Context, address string, want Binding) error {
 	have, err := ReadBinding(address)
 	if err != nil {
@@ -74,8 +77,8 @@ func rebind(ctx context.Context, address, driver string) error {
 	return nil
 }
 
-// unbind waits for a driver that is being loaded, as udev does on seeing new VFs:
-// it has no unbind file until it has taken all of its devices.
+// unbind detaches a function from its driver, if it has one. A driver that is still loading, as when udev has
+// just seen new VFs, has no unbind file until it has probed all its devices, so unbind waits for the file.
 func unbind(ctx context.Context, address string) error {
 	for deadline := time.Now().Add(2 * time.Minute); ; {
 		driver := linkName(devicePath(address, "driver"))
@@ -86,7 +89,8 @@ func unbind(ctx context.Context, address string) error {
 			return err
 		}
 		if time.Now().After(deadline) {
-			return problem.New(fmt.Sprintf("the driver %s has no way to let go of %s", driver, address), "see in `dmesg` whether it has finished loading")
+			return problem.New(fmt.Sprintf("the driver %s has no way to let go of %s", driver, address),
+				"see in `dmesg` whether it has finished loading")
 		}
 		select {
 		case <-ctx.Done():
@@ -96,8 +100,11 @@ func unbind(ctx context.Context, address string) error {
 	}
 }
 
-// Rebind makes a function's host driver start afresh, and so read a new
-// identity. It leaves a function that is unbound or on VFIO alone.
+// Rebind unbinds a function's host driver and binds it again, so that the driver reads a new identity. It
+// leaves a function that is unbound or on VFIO alone.
+//
+// It takes no lock, runs no guard and keeps no journal. [hydra/vf/manage.Set] is the safe way to change a
+// VF's identity.
 func Rebind(ctx context.Context, address string) error {
 	have, err := ReadBinding(address)
 	if err != nil || have.Driver == "" || IsVFIO(have.Driver) {
@@ -119,4 +126,6 @@ func loadModule(ctx context.Context, name string) error {
 }
 
 // Probe offers a function to the loaded drivers. It succeeds even if none binds.
+//
+// It takes no lock, runs no guard and keeps no journal. [hydra/vf/manage] is the safe way to set up VFs.
 func Probe(address string) error { return writeAttribute("/sys/bus/pci/drivers_probe", address) }

@@ -9,6 +9,9 @@ import (
 )
 
 // This makes a VF that is ready for a guest. It takes root and an SR-IOV NIC.
+//
+// These raw calls take no lock, run no guard and keep no journal, so a failure halfway leaves the PF half set
+// up. Create in hydra/vf/manage makes VFs safely.
 func Example() {
 	const pf = "0000:24:00.0"
 	// No driver may read the VF's MAC before it is set.

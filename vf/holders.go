@@ -5,8 +5,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/prometheus/procfs"
 
 	"hydra/internal/base/problem"
 )
@@ -24,7 +25,7 @@ func (p Process) String() string {
 	return fmt.Sprintf("process %d (%s)", p.PID, p.Name)
 }
 
-// Refusal is the error for a device that p has open.
+// Refusal returns the error that says that p has a device open, with how to end that.
 func (p Process) Refusal(device string) error {
 	fix := "stop that process first"
 	if p.PID == 0 {
@@ -36,13 +37,13 @@ func (p Process) Refusal(device string) error {
 // Holders returns, for each of these PCI functions, the processes that have it
 // open through VFIO, verbs or a GPU driver. Only root sees every process.
 func Holders(addresses ...string) (map[string][]Process, error) {
-	functions := map[string][]string{}
+	devicesByNode := map[string][]string{}
 	for _, address := range addresses {
 		for _, node := range deviceNodes(address) {
-			functions[node] = append(functions[node], address)
+			devicesByNode[node] = append(devicesByNode[node], address)
 		}
 	}
-	holders, err := holdersOf(functions)
+	holders, err := holdersOf(devicesByNode)
 	// With mode setting on, the kernel itself keeps every NVIDIA GPU open.
 	if modeset, _ := readAttribute("/sys/module/nvidia_drm/parameters/modeset"); modeset == "Y" && err == nil {
 		for _, address := range addresses {
@@ -54,26 +55,25 @@ func Holders(addresses ...string) (map[string][]Process, error) {
 	return holders, err
 }
 
-// holdersOf takes the devices behind each file in /dev.
-func holdersOf(functions map[string][]string) (map[string][]Process, error) {
+// holdersOf returns the processes that have each device open. Its argument maps a file in /dev to the devices
+// that are opened through it.
+func holdersOf(devicesByNode map[string][]string) (map[string][]Process, error) {
 	holders := map[string][]Process{}
-	if len(functions) == 0 {
+	if len(devicesByNode) == 0 {
 		return holders, nil
 	}
-	pids, err := os.ReadDir("/proc")
+	processes, err := procfs.AllProcs()
 	if err != nil {
 		return nil, err
 	}
-	for _, entry := range pids {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		for _, file := range openFiles(entry.Name()) {
-			for _, address := range functions[file] {
-				name, _ := readAttribute(filepath.Join("/proc", entry.Name(), "comm"))
-				if process := (Process{PID: pid, Name: name}); !slices.Contains(holders[address], process) {
-					holders[address] = append(holders[address], process)
+	for _, process := range processes {
+		files, _ := process.FileDescriptorTargets() // the process may have just ended, or be another user's
+		for _, file := range files {
+			for _, device := range devicesByNode[strings.TrimSuffix(file, " (deleted)")] {
+				name, _ := process.Comm()
+				holder := Process{PID: process.PID, Name: name}
+				if !slices.Contains(holders[device], holder) {
+					holders[device] = append(holders[device], holder)
 				}
 			}
 		}
@@ -81,18 +81,8 @@ func holdersOf(functions map[string][]string) (map[string][]Process, error) {
 	return holders, nil
 }
 
-// openFiles is empty for a process that has just ended.
-func openFiles(pid string) []string {
-	dir := filepath.Join("/proc", pid, "fd")
-	descriptors, _ := os.ReadDir(dir)
-	var files []string
-	for _, descriptor := range descriptors {
-		if file, err := os.Readlink(filepath.Join(dir, descriptor.Name())); err == nil {
-			files = append(files, strings.TrimSuffix(file, " (deleted)"))
-		}
-	}
-	return files
-}
+// nodeDirs maps a folder of a function in sysfs to the folder in /dev that has a node for each of its entries.
+var nodeDirs = map[string]string{"vfio-dev": "/dev/vfio/devices/", "drm": "/dev/dri/", "infiniband_verbs": "/dev/infiniband/"}
 
 // deviceNodes lists the files in /dev through which a function can be opened.
 func deviceNodes(address string) []string {
@@ -100,7 +90,7 @@ func deviceNodes(address string) []string {
 	if IsVFIO(linkName(devicePath(address, "driver"))) {
 		nodes = append(nodes, "/dev/vfio/"+linkName(devicePath(address, "iommu_group")))
 	}
-	for class, dir := range map[string]string{"vfio-dev": "/dev/vfio/devices/", "drm": "/dev/dri/", "infiniband_verbs": "/dev/infiniband/"} {
+	for class, dir := range nodeDirs {
 		entries, _ := os.ReadDir(devicePath(address, class))
 		for _, entry := range entries {
 			nodes = append(nodes, dir+entry.Name())
@@ -120,7 +110,8 @@ func IsVFIO(driver string) bool {
 	return strings.HasSuffix(strings.ReplaceAll(driver, "_", "-"), "vfio-pci")
 }
 
-// refuseIfOpen guards writes that would wait for the holder, past any signal.
+// refuseIfOpen fails if any of these functions is open. Unbinding or removing an open one would block until
+// its holder closes it, and no signal ends that wait (vfio_unregister_group_dev in Linux).
 func refuseIfOpen(addresses ...string) error {
 	holders, err := Holders(addresses...)
 	if err != nil {

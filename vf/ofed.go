@@ -14,26 +14,27 @@ import (
 // MLNX_OFED has files under sriov/N for what some of its InfiniBand drivers
 // refuse over netlink.
 
-// ofedPolicies is in the order of linkStates.
+// ofedPolicies are MLNX_OFED's names for linkStates, in the same order.
 var ofedPolicies = []string{"Follow", "Up", "Down"}
 
 func ofedPath(pf string, index int, file string) string {
 	return devicePath(pf, "sriov", strconv.Itoa(index), file)
 }
 
-// orOFED sends over netlink and, if that is refused, writes the file instead.
-func orOFED(pf string, index int, file string, value func() string, send func() error) func() error {
-	return func() error {
-		err := send()
-		if _, missing := os.Stat(ofedPath(pf, index, file)); !errors.Is(err, unix.EOPNOTSUPP) || missing != nil {
-			return err
-		}
-		return writeAttribute(ofedPath(pf, index, file), value())
+// writeOFEDIfUnsupported takes the outcome of a netlink request. If the driver does not support the request and
+// has the file at path, it writes the value there instead.
+func writeOFEDIfUnsupported(netlinkErr error, path, value string) error {
+	if !errors.Is(netlinkErr, unix.EOPNOTSUPP) {
+		return netlinkErr
 	}
+	if _, err := os.Stat(path); err != nil {
+		return netlinkErr
+	}
+	return writeAttribute(path, value)
 }
 
-// addOFED takes GUIDs and link policies from the files, where they exist. They
-// come from the card, while netlink has only what was last set through it.
+// addOFED replaces the GUIDs and link states in all with those in MLNX_OFED's files, where they exist. The
+// files show what the card has, while netlink shows only what was last set through netlink.
 func addOFED(pf string, all map[int]Settings) {
 	for index := 0; ; index++ {
 		policy, err := readAttribute(ofedPath(pf, index, "policy"))

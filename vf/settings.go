@@ -59,9 +59,11 @@ func ReadSettings(pf string) (map[int]Settings, error) {
 	return nil, fmt.Errorf("read the VFs of %s: %w", pf, err)
 }
 
-// Configure changes those settings of a PF's VFs, by index, that differ from
-// the wanted ones. A host driver that is bound to a VF keeps its old identity
-// until it binds again.
+// Configure changes those settings of a PF's VFs, by index, that differ from the wanted ones. A host driver
+// that is bound to a VF keeps its old identity until it binds again.
+//
+// It takes no lock, runs no guard and keeps no journal. It will change a VF that a guest is using.
+// [hydra/vf/manage.Set] is the safe way.
 func Configure(pf string, wanted map[int]Settings) error {
 	name, ifindex, err := Netdev(pf)
 	if err != nil {
@@ -71,7 +73,7 @@ func Configure(pf string, wanted map[int]Settings) error {
 	if err != nil {
 		return err
 	}
-	// Looking the link up through the library fails beyond 221 VFs.
+	// The link is built by hand, because the netlink library cannot look up a PF with more than 221 VFs.
 	link := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: ifindex}}
 	for _, index := range slices.Sorted(maps.Keys(wanted)) {
 		have, ok := all[index]
@@ -91,57 +93,83 @@ func Configure(pf string, wanted map[int]Settings) error {
 	return nil
 }
 
+// change is one request to the PF's driver. It is sent only if it is needed.
 type change struct {
 	what   string
 	needed bool
 	send   func() error
 }
 
-// changes puts the MAC first: some cards refuse spoof checking on a zero MAC.
+// changes lists every request that could take a VF from have to want, in the order to send them. The MAC comes
+// first, because some cards refuse spoof checking on a zero MAC.
 func changes(pf string, link netlink.Link, index int, have, want Settings) []change {
-	withAddress := func(text *string, send func(netlink.Link, int, net.HardwareAddr) error) func() error {
-		return func() error {
-			address, err := net.ParseMAC(*text)
-			if err != nil {
-				return err
-			}
-			return send(link, index, address)
+	setAddress := func(set func(netlink.Link, int, net.HardwareAddr) error, text string) error {
+		address, err := net.ParseMAC(text)
+		if err != nil {
+			return err
 		}
+		return set(link, index, address)
 	}
-	guid := func(file string, text *string, send func(netlink.Link, int, net.HardwareAddr) error) func() error {
-		return orOFED(pf, index, file, func() string { return *text }, withAddress(text, send))
-	}
-	state := slices.Index(linkStates, first(want.LinkState))
-	return []change{
-		{"MAC", differs(have.MAC, want.MAC), withAddress(want.MAC, netlink.LinkSetVfHardwareAddr)},
-		{"node GUID", differs(have.NodeGUID, want.NodeGUID), guid("node", want.NodeGUID, netlink.LinkSetVfNodeGUID)},
-		{"port GUID", differs(have.PortGUID, want.PortGUID), guid("port", want.PortGUID, netlink.LinkSetVfPortGUID)},
-		{"VLAN", differs(have.VLAN, want.VLAN) || differs(have.QoS, want.QoS) || differs(have.VLANProtocol, want.VLANProtocol), func() error {
+	return []change{{
+		what:   "MAC",
+		needed: differs(have.MAC, want.MAC),
+		send:   func() error { return setAddress(netlink.LinkSetVfHardwareAddr, *want.MAC) },
+	}, {
+		what:   "node GUID",
+		needed: differs(have.NodeGUID, want.NodeGUID),
+		send: func() error {
+			err := setAddress(netlink.LinkSetVfNodeGUID, *want.NodeGUID)
+			return writeOFEDIfUnsupported(err, ofedPath(pf, index, "node"), *want.NodeGUID)
+		},
+	}, {
+		what:   "port GUID",
+		needed: differs(have.PortGUID, want.PortGUID),
+		send: func() error {
+			err := setAddress(netlink.LinkSetVfPortGUID, *want.PortGUID)
+			return writeOFEDIfUnsupported(err, ofedPath(pf, index, "port"), *want.PortGUID)
+		},
+	}, {
+		what:   "VLAN",
+		needed: differs(have.VLAN, want.VLAN) || differs(have.QoS, want.QoS) || differs(have.VLANProtocol, want.VLANProtocol),
+		send: func() error {
 			vlan, qos := first(want.VLAN, have.VLAN), first(want.QoS, have.QoS)
 			if first(want.VLANProtocol, have.VLANProtocol) == vlanProtocols[unix.ETH_P_8021AD] {
 				return netlink.LinkSetVfVlanQosProto(link, index, vlan, qos, unix.ETH_P_8021AD)
 			}
 			return netlink.LinkSetVfVlanQos(link, index, vlan, qos)
-		}},
-		{"spoof check", differs(have.SpoofCheck, want.SpoofCheck), func() error { return netlink.LinkSetVfSpoofchk(link, index, *want.SpoofCheck) }},
-		{"trust", differs(have.Trust, want.Trust), func() error { return netlink.LinkSetVfTrust(link, index, *want.Trust) }},
-		{"link state", differs(have.LinkState, want.LinkState), orOFED(pf, index, "policy", func() string { return ofedPolicies[state] }, func() error {
+		},
+	}, {
+		what:   "spoof check",
+		needed: differs(have.SpoofCheck, want.SpoofCheck),
+		send:   func() error { return netlink.LinkSetVfSpoofchk(link, index, *want.SpoofCheck) },
+	}, {
+		what:   "trust",
+		needed: differs(have.Trust, want.Trust),
+		send:   func() error { return netlink.LinkSetVfTrust(link, index, *want.Trust) },
+	}, {
+		what:   "link state",
+		needed: differs(have.LinkState, want.LinkState),
+		send: func() error {
+			state := slices.Index(linkStates, *want.LinkState)
 			if state < 0 {
 				return fmt.Errorf("%q is not a link state", *want.LinkState)
 			}
-			return netlink.LinkSetVfState(link, index, uint32(state))
-		})},
-		{"rate", differs(have.MinRate, want.MinRate) || differs(have.MaxRate, want.MaxRate), func() error {
-			return onceLinked(pf, func() error {
-				return netlink.LinkSetVfRate(link, index, first(want.MinRate, have.MinRate), first(want.MaxRate, have.MaxRate))
-			})
-		}},
-	}
+			err := netlink.LinkSetVfState(link, index, uint32(state))
+			return writeOFEDIfUnsupported(err, ofedPath(pf, index, "policy"), ofedPolicies[state])
+		},
+	}, {
+		what:   "rate",
+		needed: differs(have.MinRate, want.MinRate) || differs(have.MaxRate, want.MaxRate),
+		send: func() error {
+			minRate, maxRate := first(want.MinRate, have.MinRate), first(want.MaxRate, have.MaxRate)
+			return retryWithCarrier(pf, func() error { return netlink.LinkSetVfRate(link, index, minRate, maxRate) })
+		},
+	}}
 }
 
-// onceLinked gives a refused change another try when the PF has its link. Some
-// cards judge a rate by the link's speed, and lose the link as VFs are made.
-func onceLinked(pf string, send func() error) error {
+// retryWithCarrier calls send and, if the driver answers EINVAL, calls it once more when the PF has a carrier.
+// Some cards check a rate against the link's speed, and lose the link for a while when VFs are made.
+func retryWithCarrier(pf string, send func() error) error {
 	if err := send(); !errors.Is(err, unix.EINVAL) {
 		return err
 	}
@@ -157,6 +185,7 @@ func differs[T comparable](have, want *T) bool {
 	return want != nil && (have == nil || *have != *want)
 }
 
+// first returns the first of the values that is set, or the zero value.
 func first[T any](values ...*T) T {
 	for _, value := range values {
 		if value != nil {

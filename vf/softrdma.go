@@ -22,6 +22,8 @@ const (
 	SoftIWARP = "siw"
 )
 
+var softModules = map[string]string{SoftRoCE: "rdma_rxe", SoftIWARP: "siw"}
+
 // SoftDevice is an RDMA device in software.
 type SoftDevice struct {
 	Name   string `json:"name"`
@@ -38,7 +40,7 @@ func SoftDevices() []SoftDevice {
 			text, _ := readAttribute(filepath.Join(rdmaDevices, entry.Name(), name))
 			return text
 		}
-		// Only rxe has a parent; siw tells itself by its description.
+		// Only an rxe device has a parent attribute. A siw device is recognised by its description.
 		if parent := attribute("parent"); parent != "" {
 			devices = append(devices, SoftDevice{Name: entry.Name(), Type: SoftRoCE, Netdev: parent})
 		} else if attribute("node_desc") == "Software iWARP stack" {
@@ -48,19 +50,23 @@ func SoftDevices() []SoftDevice {
 	return devices
 }
 
-// AddSoftDevice loads the module and makes the device.
+// AddSoftDevice loads the kernel module and makes a software RDMA device.
+//
+// It takes no lock, runs no guard and keeps no journal. [hydra/vf/manage.SoftRoCEUp] is the safe way.
 func AddSoftDevice(ctx context.Context, device SoftDevice) error {
-	module := map[string]string{SoftRoCE: "rdma_rxe", SoftIWARP: "siw"}[device.Type]
+	module := softModules[device.Type]
 	if err := loadModule(ctx, module); err != nil {
-		return problem.New(fmt.Sprintf("this kernel cannot load %s: %v", module, err),
-			"install its extra modules (linux-modules-extra or kernel-modules-extra); Debian's kernel has no siw, and the RDMA stack of MLNX_OFED or DOCA has neither")
+		const fix = "install its extra modules (linux-modules-extra or kernel-modules-extra); " +
+			"Debian's kernel has no siw, and the RDMA stack of MLNX_OFED or DOCA has neither"
+		return problem.New(fmt.Sprintf("this kernel cannot load %s: %v", module, err), fix)
 	}
-	// Connections by address need this one; without it only plain verbs work.
+	// Connecting by IP address, through librdmacm, needs rdma_ucm. Plain verbs work without it.
 	_ = loadModule(ctx, "rdma_ucm")
 	slog.Debug("add RDMA device", "name", device.Name, "type", device.Type, "interface", device.Netdev)
 	err := netlink.RdmaLinkAdd(device.Name, device.Type, device.Netdev)
 	if errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENFILE) {
-		return problem.New(fmt.Sprintf("%s already has an RDMA device, or the name %s is taken", device.Netdev, device.Name), "see `rdma link`")
+		cause := fmt.Sprintf("%s already has an RDMA device, or the name %s is taken", device.Netdev, device.Name)
+		return problem.New(cause, "see `rdma link`")
 	}
 	return err
 }
@@ -78,7 +84,10 @@ func SoftDeviceHolders(name string) ([]Process, error) {
 	return holders[name], err
 }
 
-// DeleteSoftDevice removes a software RDMA device that nobody has open.
+// DeleteSoftDevice removes a software RDMA device. It fails if a process has the device open.
+//
+// It takes no lock, runs no guard and keeps no journal. It removes a device whoever made it.
+// [hydra/vf/manage.SoftRoCEDown] is the safe way.
 func DeleteSoftDevice(name string) error {
 	holders, err := SoftDeviceHolders(name)
 	if err != nil {

@@ -1,9 +1,14 @@
-// Package vf creates SR-IOV virtual functions, gives them an identity, binds
-// PCI functions to drivers and makes SoftRoCE devices, on the machine it runs on.
+// Package vf creates SR-IOV virtual functions, gives them an identity, binds PCI functions to drivers and
+// makes SoftRoCE devices, on the machine it runs on.
 //
-// It refuses whatever would block in the kernel for good, such as removing a VF
-// that a guest holds. Whether a change is wise, and how to undo it, is the
-// caller's business.
+// These are the raw calls. They take no lock, run no guard and keep no journal. They can therefore race with
+// a running hydra, take away a device that the host or a stopped guest needs, and leave a change half done,
+// and hydra cannot undo what they did. They refuse only to unbind or remove a device that is open, because
+// the kernel would wait for it without end.
+//
+// Most programs should use [hydra/vf/manage] instead. Its Create, Set, Delete, SoftRoCEUp and SoftRoCEDown
+// work under hydra's lock, refuse unsafe changes and roll back after a failure, and its List shows the
+// result.
 package vf
 
 import (
@@ -47,8 +52,9 @@ func linkName(path string) string {
 	return filepath.Base(target)
 }
 
-// Addresses returns the PCI addresses of a PF's VFs by index. It follows the
-// virtfn links, because reading sriov_numvfs blocks while a removal is stuck.
+// Addresses returns the PCI addresses of a PF's VFs by index. It follows the virtfn links, because reading
+// sriov_numvfs takes the device's lock, and so blocks while a removal is stuck (sriov_numvfs_show in Linux,
+// drivers/pci/iov.c).
 func Addresses(pf string) ([]string, error) {
 	if _, err := os.Stat(devicePath(pf)); err != nil {
 		return nil, err

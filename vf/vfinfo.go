@@ -70,8 +70,9 @@ func attributeHeader(data []byte) (length int, kind uint16) {
 
 func aligned(length int) int { return (length + unix.NLA_ALIGNTO - 1) &^ (unix.NLA_ALIGNTO - 1) }
 
-// vfList returns everything from the first VF to the message's end. The list's
-// own 16-bit length wraps around on a PF with hundreds of VFs.
+// vfList returns everything from the first VF to the message's end. It ignores the list's own length, which
+// has 16 bits and wraps around on a PF with hundreds of VFs, as the kernel nests them all in one attribute
+// (rtnl_fill_vf in Linux).
 func vfList(data []byte) []byte {
 	for len(data) >= unix.NLA_HDRLEN {
 		length, kind := attributeHeader(data)
@@ -86,6 +87,7 @@ func vfList(data []byte) []byte {
 	return nil
 }
 
+// parseVFs reads the settings of each VF, by index, from the payload of an RTM_NEWLINK.
 func parseVFs(message []byte) map[int]Settings {
 	all := map[int]Settings{}
 	if len(message) < unix.SizeofIfInfomsg {
@@ -106,7 +108,7 @@ func parseVFs(message []byte) map[int]Settings {
 	return all
 }
 
-// parseVF returns the index -1 for what is not a VF's entry.
+// parseVF reads one IFLA_VF_INFO attribute. The index is -1 if the data is not a VF's entry.
 func parseVF(info []byte) (index int, s Settings) {
 	index = -1
 	for kind, value := range attributes(info) {
@@ -147,6 +149,7 @@ func parseVLANProtocol(list []byte) *string {
 	return nil
 }
 
+// reportedSwitch reads an on/off setting. It is nil for -1, which means that the driver does not report it.
 func reportedSwitch(value uint32) *bool {
 	if value == math.MaxUint32 {
 		return nil
@@ -154,7 +157,7 @@ func reportedSwitch(value uint32) *bool {
 	return new(value != 0)
 }
 
-// parseGUID reads a host-order number whose top byte is written first.
+// parseGUID reads a GUID in the host's byte order, and formats it with its most significant byte first.
 func parseGUID(value []byte) *string {
 	return new(net.HardwareAddr(binary.BigEndian.AppendUint64(nil, binary.NativeEndian.Uint64(value))).String())
 }

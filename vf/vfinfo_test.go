@@ -23,13 +23,16 @@ func reply(linkType uint16, indexes ...int) []byte {
 		info.AddRtAttr(nl.IFLA_VF_SPOOFCHK, (&nl.VfSpoofchk{Vf: id, Setting: math.MaxUint32}).Serialize())
 		info.AddRtAttr(nl.IFLA_VF_TRUST, (&nl.VfTrust{Vf: id, Setting: 1}).Serialize())
 		info.AddRtAttr(nl.IFLA_VF_LINK_STATE, (&nl.VfLinkState{Vf: id, LinkState: nl.IFLA_VF_LINK_STATE_DISABLE}).Serialize())
-		info.AddRtAttr(nl.IFLA_VF_VLAN_LIST, nil).AddRtAttr(nl.IFLA_VF_VLAN_INFO, binary.BigEndian.AppendUint32(make([]byte, 12), unix.ETH_P_8021AD<<16))
+		vlanInfo := binary.BigEndian.AppendUint32(make([]byte, 12), unix.ETH_P_8021AD<<16)
+		info.AddRtAttr(nl.IFLA_VF_VLAN_LIST, nil).AddRtAttr(nl.IFLA_VF_VLAN_INFO, vlanInfo)
 		if linkType == unix.ARPHRD_INFINIBAND {
 			info.AddRtAttr(nl.IFLA_VF_IB_PORT_GUID, (&nl.VfGUID{Vf: id, GUID: 0x0102030405060708}).Serialize())
 		}
 	}
 	message := append([]byte{}, header.Serialize()...)
-	for _, attribute := range []*nl.RtAttr{nl.NewRtAttr(unix.IFLA_IFNAME, []byte("eth0\x00")), list, nl.NewRtAttr(unix.IFLA_MTU, nl.Uint32Attr(1500))} {
+	name := nl.NewRtAttr(unix.IFLA_IFNAME, []byte("eth0\x00"))
+	mtu := nl.NewRtAttr(unix.IFLA_MTU, nl.Uint32Attr(1500))
+	for _, attribute := range []*nl.RtAttr{name, list, mtu} {
 		message = append(message, attribute.Serialize()...)
 	}
 	return message

@@ -21,10 +21,10 @@ import (
 
 const toolLimit = time.Minute
 
-// Setting is one firmware setting, in hydra's words: on, off, eth, ib or a number.
+// Setting is one firmware setting. Its values are on, off, eth, ib, vpi or a number.
 type Setting struct {
 	Name string `json:"name"`
-	// Current is empty if the tool does not tell it.
+	// Current is empty if the tool does not report it.
 	Current  string `json:"current"`
 	NextBoot string `json:"next_boot"`
 }
@@ -40,10 +40,11 @@ var (
 	switches  = map[string]string{"0": "off", "1": "on"}
 )
 
-// IsLinkType says whether a setting changes what a port speaks.
+// IsLinkType says whether a setting switches a port between InfiniBand and Ethernet.
 func IsLinkType(name string) bool { return strings.HasPrefix(name, "LINK_TYPE") }
 
-func words(name string) map[string]string {
+// valueNames maps a setting's numeric values to hydra's names for them. It is nil for a plain number.
+func valueNames(name string) map[string]string {
 	switch {
 	case name == "NUM_OF_VFS":
 		return nil
@@ -64,13 +65,19 @@ func ParseAssignment(typed string) (name, value string, err error) {
 		count, err := text.Between(0, 65535)(value)
 		return name, strconv.Itoa(count), err
 	case IsLinkType(name):
-		if value = map[string]string{"1": "ib", "ib": "ib", "infiniband": "ib", "2": "eth", "eth": "eth", "ethernet": "eth"}[value]; value == "" {
-			return "", "", fmt.Errorf("%s is eth or ib", name)
+		switch value {
+		case "1", "ib", "infiniband":
+			return name, "ib", nil
+		case "2", "eth", "ethernet":
+			return name, "eth", nil
 		}
-		return name, value, nil
+		return "", "", fmt.Errorf("%s is eth or ib", name)
 	}
 	on, err := text.ParseSwitch(value)
-	return name, map[bool]string{true: "on", false: "off"}[on], err
+	if on {
+		return name, "on", err
+	}
+	return name, "off", err
 }
 
 // Query returns the settings that a card has.
@@ -81,14 +88,15 @@ func Query(ctx context.Context, address string) ([]Setting, error) {
 	}
 	settings := parse(output)
 	if len(settings) == 0 {
-		return nil, problem.New("the firmware of "+address+" reports none of the settings that hydra knows", "see `mlxconfig -d "+address+" query`")
+		return nil, problem.New("the firmware of "+address+" reports none of the settings that hydra knows",
+			"see `mlxconfig -d "+address+" query`")
 	}
 	return settings, nil
 }
 
 // Set changes a setting for the next boot.
 func Set(ctx context.Context, address, name, value string) error {
-	for number, word := range words(name) {
+	for number, word := range valueNames(name) {
 		if word == value {
 			value = number
 		}
@@ -113,7 +121,7 @@ func parse(output string) []Setting {
 			if match := numbered.FindStringSubmatch(text); match != nil {
 				text = match[1]
 			}
-			if word, ok := words(fields[0])[text]; ok {
+			if word, ok := valueNames(fields[0])[text]; ok {
 				return word
 			}
 			return text
@@ -127,6 +135,7 @@ func parse(output string) []Setting {
 	return settings
 }
 
+// run runs mlxconfig, or else mstconfig, on a card and returns its output.
 func run(ctx context.Context, address string, arguments ...string) (string, error) {
 	tool, err := exec.LookPath("mlxconfig")
 	if err != nil {

@@ -3,9 +3,10 @@ package firmware
 import "testing"
 
 func FuzzSettings(f *testing.F) {
-	for _, text := range []string{"*  NUM_OF_VFS 0 4 8\nRO * SRIOV_EN False(0) True(1) True(1)\r\n LINK_TYPE_P2 ETH(2)\n", "sriov_en=True", "LINK_TYPE_P1=2", "NUM_OF_VFS = 08"} {
-		f.Add(text)
-	}
+	f.Add("*  NUM_OF_VFS 0 4 8\nRO * SRIOV_EN False(0) True(1) True(1)\r\n LINK_TYPE_P2 ETH(2)\n")
+	f.Add("sriov_en=True")
+	f.Add("LINK_TYPE_P1=2")
+	f.Add("NUM_OF_VFS = 08")
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, setting := range parse(text) {
 			if !known.MatchString(setting.Name) || setting.NextBoot == "" {

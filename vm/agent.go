@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -18,7 +19,7 @@ import (
 
 const (
 	agentSeconds = 30
-	// execLimit is a backstop; callers bound their commands through the context.
+	// execLimit is the longest that a command may run. Callers set a shorter limit through the context.
 	execLimit = 24 * time.Hour
 )
 
@@ -37,7 +38,7 @@ type Output struct {
 	Stdout, Stderr string
 	// ExitCode is 128 plus the signal for a command that was killed.
 	ExitCode int
-	// Truncated says that it printed more than is kept.
+	// Truncated is true if the command printed more than the agent keeps.
 	Truncated bool
 }
 
@@ -47,12 +48,12 @@ func (c *Conn) Exec(ctx context.Context, domain string, command ...string) (Outp
 	if err := c.requireAgent(ctx, domain); err != nil {
 		return Output{}, err
 	}
-	// Without the process's number it could not be terminated, so wait for that.
+	// Terminating the command takes its PID, so wait for the PID even if ctx ends.
 	pid, err := c.startInGuest(context.WithoutCancel(ctx), domain, command)
 	if err != nil {
 		return Output{}, err
 	}
-	// The arguments may hold secrets.
+	// Only the program is logged, because its arguments may hold secrets.
 	slog.Debug("run in guest", "domain", domain, "program", command[0], "pid", pid)
 	var status struct {
 		Exited   bool
@@ -78,11 +79,16 @@ func (c *Conn) Exec(ctx context.Context, domain string, command ...string) (Outp
 	if status.Signal != 0 {
 		status.ExitCode = 128 + status.Signal
 	}
-	return Output{Stdout: string(status.Stdout), Stderr: string(status.Stderr), ExitCode: status.ExitCode, Truncated: status.OutCut || status.ErrCut}, nil
+	return Output{
+		Stdout:    string(status.Stdout),
+		Stderr:    string(status.Stderr),
+		ExitCode:  status.ExitCode,
+		Truncated: status.OutCut || status.ErrCut,
+	}, nil
 }
 
-// requireAgent looks at the channel, since every command sent to a guest that
-// is still booting would put an error in libvirt's log.
+// requireAgent returns ErrNoAgent unless the guest's agent is connected. It checks the state of the channel
+// instead of pinging, because each command sent to a booting guest puts an error in libvirt's log.
 func (c *Conn) requireAgent(ctx context.Context, domain string) error {
 	live, err := query(ctx, c, func() (*libvirtxml.Domain, error) { return c.definition(ownDomain(domain), 0) })
 	if err != nil {
@@ -91,12 +97,17 @@ func (c *Conn) requireAgent(ctx context.Context, domain string) error {
 	if live.ID == nil {
 		return notRunning(domain)
 	}
-	for _, channel := range live.Devices.Channels {
-		if target := channel.Target; target != nil && target.VirtIO != nil && target.VirtIO.Name == agentChannel && target.VirtIO.State == "connected" {
-			return nil
-		}
+	if !slices.ContainsFunc(live.Devices.Channels, isConnectedAgent) {
+		return ErrNoAgent
 	}
-	return ErrNoAgent
+	return nil
+}
+
+func isConnectedAgent(channel libvirtxml.DomainChannel) bool {
+	if channel.Target == nil || channel.Target.VirtIO == nil {
+		return false
+	}
+	return channel.Target.VirtIO.Name == agentChannel && channel.Target.VirtIO.State == "connected"
 }
 
 func notRunning(domain string) error { return fmt.Errorf("%s is not running", domain) }
@@ -119,6 +130,7 @@ func isDisabled(err error) bool {
 	return errors.As(err, &remote) && strings.Contains(remote.Message, "has been disabled")
 }
 
+// askAgent sends one command to the guest agent, and decodes what it returns into result.
 func (c *Conn) askAgent(ctx context.Context, domain, name string, arguments, result any) error {
 	request, err := json.Marshal(map[string]any{"execute": name, "arguments": arguments})
 	if err != nil {

@@ -1,9 +1,12 @@
-// Package vm defines, starts and reaches libvirt guests on the machine it runs
-// on. Every call to libvirt has a deadline.
+// Package vm defines, starts and reaches libvirt guests on the machine it runs on. Every call to libvirt has
+// a deadline.
 //
-// What it creates has a UUID derived from its name, and is looked up by that
-// UUID alone: someone else's domain, network or pool of the same name is never
-// mistaken for it.
+// Its calls are raw: they take no lock, run no guard and keep no journal. To give a guest a device or take
+// one away, use [hydra/vm/hotplug.Attach] and [hydra/vm/hotplug.Detach]. To build whole guests, use
+// [hydra/labs].
+//
+// Each domain, network and pool that it creates has a UUID derived from its name, and is looked up by that
+// UUID alone. Someone else's object of the same name is therefore never mistaken for it.
 package vm
 
 import (
@@ -35,14 +38,13 @@ const (
 // Conn is a connection to the local libvirt. It is safe for concurrent use. If
 // the daemon restarts, calls that are under way fail and the next one reconnects.
 type Conn struct {
-	rpc  *libvirt.Libvirt
-	wire *wire
-	// opening lets one caller reconnect for all.
-	opening sync.Mutex
+	rpc    *libvirt.Libvirt
+	dialer *dialer
+	// reconnecting makes the other callers wait while one reconnects.
+	reconnecting sync.Mutex
 }
 
-// Connect reaches the system's QEMU driver, monolithic or modular, honouring
-// LIBVIRT_DEFAULT_URI.
+// Connect connects to the system's QEMU driver, in libvirtd or virtqemud. It honours LIBVIRT_DEFAULT_URI.
 func Connect(ctx context.Context) (*Conn, error) {
 	sockets, err := socketsFor(os.Getenv("LIBVIRT_DEFAULT_URI"))
 	if err != nil {
@@ -52,10 +54,10 @@ func Connect(ctx context.Context) (*Conn, error) {
 }
 
 func connect(ctx context.Context, dial func() (net.Conn, error)) (*Conn, error) {
-	conn := &Conn{wire: &wire{dial: dial}}
-	conn.rpc = libvirt.NewWithDialer(conn.wire)
-	if err := conn.bounded(ctx, callLimit, func() error { return conn.rpc.ConnectToURI(libvirt.QEMUSystem) }); err != nil {
-		conn.wire.cut(net.ErrClosed)
+	conn := &Conn{dialer: &dialer{dial: dial}}
+	conn.rpc = libvirt.NewWithDialer(conn.dialer)
+	if err := conn.withTimeout(ctx, callLimit, func() error { return conn.rpc.ConnectToURI(libvirt.QEMUSystem) }); err != nil {
+		conn.dialer.close(net.ErrClosed)
 		if _, explained := errors.AsType[*problem.Problem](err); explained {
 			return nil, err
 		}
@@ -66,20 +68,20 @@ func connect(ctx context.Context, dial func() (net.Conn, error)) (*Conn, error) 
 
 // Close ends the connection. Calls that are under way fail.
 func (c *Conn) Close() error {
-	// Saying goodbye keeps an end-of-file error out of the daemon's log.
-	_ = c.bounded(context.Background(), time.Second, c.rpc.ConnectClose)
-	c.wire.cut(net.ErrClosed)
+	// Closing the session before the socket keeps an end-of-file error out of the daemon's log.
+	_ = c.withTimeout(context.Background(), time.Second, c.rpc.ConnectClose)
+	c.dialer.close(net.ErrClosed)
 	return nil
 }
 
 // ErrDisconnected means that libvirt went away during a call, whose outcome is unknown.
 var ErrDisconnected = errors.New("libvirt closed the connection, as it does when it restarts")
 
-// call is bounded for a connection that may have been lost since the last call.
+// call runs rpc with a time limit. It first reconnects if the connection was lost since the last call.
 func (c *Conn) call(ctx context.Context, limit time.Duration, rpc func() error) error {
 	rpc = logged(ctx, rpc)
-	return c.bounded(ctx, limit, func() error {
-		if err := c.reopen(ctx); err != nil {
+	return c.withTimeout(ctx, limit, func() error {
+		if err := c.reconnect(ctx); err != nil {
 			return err
 		}
 		err := rpc()
@@ -90,12 +92,13 @@ func (c *Conn) call(ctx context.Context, limit time.Duration, rpc func() error) 
 	})
 }
 
-func (c *Conn) reopen(ctx context.Context) (err error) {
-	c.opening.Lock()
-	defer c.opening.Unlock()
+// reconnect waits up to restartLimit for a daemon that went away. It does nothing while connected.
+func (c *Conn) reconnect(ctx context.Context) (err error) {
+	c.reconnecting.Lock()
+	defer c.reconnecting.Unlock()
 	waited := poll.Until(ctx, restartLimit, func() (bool, error) {
-		if ended := c.wire.whyEnded(); ended != nil || c.rpc.IsConnected() {
-			return true, ended
+		if cause := c.dialer.closeCause(); cause != nil || c.rpc.IsConnected() {
+			return true, cause
 		}
 		err = c.rpc.ConnectToURI(libvirt.QEMUSystem)
 		return err == nil, nil
@@ -106,10 +109,10 @@ func (c *Conn) reopen(ctx context.Context) (err error) {
 	return waited
 }
 
-// bounded limits RPCs, which have no timeout of their own. The only way to end
-// one is to close the connection. After an error, rpc may still be running, so
-// its results must not be read.
-func (c *Conn) bounded(ctx context.Context, limit time.Duration, rpc func() error) error {
+// withTimeout runs rpc, and gives up when ctx ends or the limit passes. libvirt's RPCs have no timeout of
+// their own, and only closing the connection ends one, so it does that at the limit. After an error, rpc may
+// still be running, so its results must not be read.
+func (c *Conn) withTimeout(ctx context.Context, limit time.Duration, rpc func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- rpc() }()
 	select {
@@ -120,12 +123,12 @@ func (c *Conn) bounded(ctx context.Context, limit time.Duration, rpc func() erro
 	case <-time.After(limit):
 		hung := problem.New(fmt.Sprintf("libvirt did not answer within %s", limit),
 			"see `journalctl -u libvirtd -u virtqemud`, restart the daemon, and run hydra again")
-		c.wire.cut(hung)
+		c.dialer.close(hung)
 		return hung
 	}
 }
 
-// query is call for RPCs with a result.
+// query runs an RPC that has a result, as call does.
 func query[T any](ctx context.Context, c *Conn, rpc func() (T, error)) (T, error) {
 	var result, zero T
 	if err := c.call(ctx, callLimit, func() (err error) { result, err = rpc(); return err }); err != nil {
@@ -139,12 +142,13 @@ func hasCode(err error, codes ...libvirt.ErrorNumber) bool {
 	return errors.As(err, &remote) && slices.Contains(codes, libvirt.ErrorNumber(remote.Code))
 }
 
-// namespace makes hydra's UUIDs its own. Changing it orphans every lab.
+// namespace is the base of the UUIDs that hydra derives from names. If it changed, no existing lab would be
+// found.
 var namespace = uuid.MustParse("7b0f6a52-31c4-4f0e-9d57-6c1e8a9b42d3")
 
 func ownUUID(kind, name string) uuid.UUID { return uuid.NewSHA1(namespace, []byte(kind+"/"+name)) }
 
-// State is where a domain, network or pool is in its life.
+// State says whether a domain, network or pool exists, and whether it runs.
 type State struct {
 	Defined bool `json:"defined"`
 	Active  bool `json:"active"`

@@ -24,11 +24,11 @@ type Spec struct {
 	UEFI bool
 	// Window is the size of the 64-bit PCI window; 0 for the firmware's choice.
 	Window uint64
-	// HostAddressBits asks for as many physical address bits as the host has.
+	// HostAddressBits gives the guest's CPU as many physical address bits as the host's has.
 	HostAddressBits bool
-	// Nodes, if any, share out CPUs and Memory.
+	// Nodes are the guest's NUMA nodes, if any. They divide CPUs and Memory among them.
 	Nodes []Node
-	// PageSize is that of the huge pages behind Memory, or 0.
+	// PageSize is the size of the huge pages that back Memory, or 0 for ordinary pages.
 	PageSize uint64
 
 	Disk string // a qcow2 overlay
@@ -55,7 +55,7 @@ type VirtioNIC struct {
 type Label struct {
 	Lab string `xml:"name,attr" json:"lab"`
 	VM  string `xml:"vm,attr" json:"vm"`
-	// Record is the lab's own account of the VM, which this package only keeps.
+	// Record is the lab's description of the VM. This package stores it and does not read it.
 	Record string `xml:",chardata" json:"record"`
 }
 
@@ -103,7 +103,8 @@ func (s Spec) addFirmware(domain *libvirtxml.Domain) {
 	domain.OS.FirmwareInfo = &libvirtxml.DomainOSFirmwareInfo{
 		Features: []libvirtxml.DomainOSFirmwareFeature{{Name: "secure-boot", Enabled: "no"}},
 	}
-	// OVMF ignores QEMU's own window, and libvirt's fwcfg element refuses this name.
+	// OVMF ignores QEMU's pci-hole64-size, and takes the size from this fw_cfg file (X-PciMmio64Mb in edk2's
+	// OvmfPkg). It goes on QEMU's command line because libvirt's fwcfg element refuses names under opt/ovmf.
 	if s.Window != 0 {
 		domain.QEMUCommandline = &libvirtxml.DomainQEMUCommandline{Args: []libvirtxml.DomainQEMUCommandlineArg{
 			{Value: "-fw_cfg"}, {Value: fmt.Sprint("name=opt/ovmf/X-PciMmio64Mb,string=", s.Window>>20)},
@@ -111,8 +112,8 @@ func (s Spec) addFirmware(domain *libvirtxml.Domain) {
 	}
 }
 
-// marshal writes the prefix by hand: libvirt drops metadata without one, and
-// encoding/xml cannot choose it.
+// marshal renders the label as an element of a domain's metadata. It writes the namespace prefix by hand,
+// because libvirt drops metadata without one and encoding/xml cannot choose it.
 func (l Label) marshal() (string, error) {
 	text, err := xml.Marshal(struct {
 		XMLName   xml.Name `xml:"hydra:lab"`
@@ -122,7 +123,7 @@ func (l Label) marshal() (string, error) {
 	return string(text), err
 }
 
-// parseLabel returns nil for a domain that is not a lab's.
+// parseLabel reads the label from a domain's metadata. It returns nil for a domain that is not a lab's.
 func parseLabel(metadata *libvirtxml.DomainMetadata) *Label {
 	if metadata == nil {
 		return nil
@@ -177,7 +178,7 @@ func (s Spec) disks() []libvirtxml.DomainDisk {
 		Source: file(s.Disk),
 		BackingStore: &libvirtxml.DomainDiskBackingStore{
 			Format: &libvirtxml.DomainDiskFormat{Type: s.Base.Format},
-			// Otherwise libvirt gives the user's image to QEMU's account, for good.
+			// Relabelling would make QEMU's account the owner of the user's image, and never change it back.
 			Source: file(s.Base.Path, libvirtxml.DomainDeviceSecLabel{Model: "dac", Relabel: "no"}),
 		},
 		Target: &libvirtxml.DomainDiskTarget{Dev: "vda", Bus: "virtio"},

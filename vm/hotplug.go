@@ -15,7 +15,7 @@ import (
 	"hydra/internal/base/problem"
 )
 
-// Unlike the rest of this package, these act on any domain, by its name.
+// The calls in this file find a domain by its name, so they also act on domains that hydra did not make.
 
 // Describe returns the domain of that name, or nil if there is none.
 func (c *Conn) Describe(ctx context.Context, name string) (*Domain, error) {
@@ -32,10 +32,13 @@ func (c *Conn) Describe(ctx context.Context, name string) (*Domain, error) {
 	return &domain, err
 }
 
-// Attach gives a host function to a domain: at once if it runs, and at every
-// later start if it is persistent.
+// Attach gives a host PCI function to any domain: at once if it runs, and at every later start if it is
+// persistent.
+//
+// This is the raw libvirt call. It takes no lock, runs no guard and keeps no journal, so it does not ask
+// whether the host needs the device. [hydra/vm/hotplug.Attach] does all three.
 func (c *Conn) Attach(ctx context.Context, name, address string) error {
-	// Managed, the domain still starts after a reboot has undone the binding to VFIO.
+	// libvirt binds a managed device to VFIO itself, so the domain still starts after the host reboots.
 	device, err := hostdev(address, "yes")
 	if err != nil {
 		return err
@@ -44,7 +47,7 @@ func (c *Conn) Attach(ctx context.Context, name, address string) error {
 	if err != nil {
 		return err
 	}
-	// A first device makes libvirt pin all of the guest's memory.
+	// This can be slow, because a guest's first device makes libvirt pin all of its memory.
 	return c.call(ctx, slowLimit, func() error {
 		handle, err := c.rpc.DomainLookupByName(name)
 		if err != nil {
@@ -65,9 +68,11 @@ func (c *Conn) Attach(ctx context.Context, name, address string) error {
 	})
 }
 
-// Detach takes a host function from a domain. A running guest has timeout to
-// let go. The stored definition changes only after it has, so that it never
-// calls a function free that a guest still holds.
+// Detach takes a host PCI function from any domain. A running guest has timeout to release it. The stored
+// definition changes only after that, so that it never shows a function as free while a guest still holds it.
+//
+// This is the raw libvirt call. It takes no lock, runs no guard and keeps no journal, so it does not restore
+// the driver and settings that hydra changed for the guest. [hydra/vm/hotplug.Detach] does.
 func (c *Conn) Detach(ctx context.Context, name, address string, timeout time.Duration) error {
 	handle, err := query(ctx, c, func() (libvirt.Domain, error) { return c.rpc.DomainLookupByName(name) })
 	if err != nil {
@@ -93,29 +98,30 @@ func (c *Conn) Detach(ctx context.Context, name, address string, timeout time.Du
 	return err
 }
 
-// find returns nil if the live or stored definition lacks the function.
-func (c *Conn) find(handle libvirt.Domain, address string, flags libvirt.DomainXMLFlags) (*assigned, error) {
+// find looks a function up in the live definition or, with DomainXMLInactive, in the stored one. It returns
+// nil if the function is not there.
+func (c *Conn) find(handle libvirt.Domain, address string, flags libvirt.DomainXMLFlags) (*hostDevice, error) {
 	definition, err := c.definition(handle, flags)
 	if err != nil || (flags == 0 && definition.ID == nil) {
 		return nil, err
 	}
 	devices := passedThrough(definition)
-	if at := slices.IndexFunc(devices, func(device assigned) bool { return device.address == address }); at >= 0 {
+	if at := slices.IndexFunc(devices, func(device hostDevice) bool { return device.address == address }); at >= 0 {
 		return &devices[at], nil
 	}
 	return nil, nil
 }
 
-func (c *Conn) findLive(ctx context.Context, handle libvirt.Domain, address string) (*assigned, error) {
-	live, err := query(ctx, c, func() (*assigned, error) { return c.find(handle, address, 0) })
+func (c *Conn) findLive(ctx context.Context, handle libvirt.Domain, address string) (*hostDevice, error) {
+	live, err := query(ctx, c, func() (*hostDevice, error) { return c.find(handle, address, 0) })
 	if hasCode(err, libvirt.ErrNoDomain) {
 		return nil, nil
 	}
 	return live, err
 }
 
-// unplug trusts only the live definition: libvirt reports success as soon as it
-// has asked the guest, and sends no event if the guest stops instead.
+// unplug hot-unplugs a function, and waits until it has left the live definition. Nothing else is proof:
+// libvirt reports success as soon as it has asked the guest, and sends no event if the guest stops instead.
 func (c *Conn) unplug(ctx context.Context, handle libvirt.Domain, address string, timeout time.Duration) error {
 	live, err := c.findLive(ctx, handle, address)
 	if live == nil {
@@ -133,6 +139,8 @@ func (c *Conn) unplug(ctx context.Context, handle libvirt.Domain, address string
 	err = c.call(ctx, callLimit, func() error {
 		return c.rpc.DomainDetachDeviceAlias(handle, live.alias.Name, uint32(libvirt.DomainDeviceModifyLive))
 	})
+	// QEMU answers so while an earlier request is pending (qmp_device_del in QEMU), and that one may still
+	// succeed.
 	if err != nil && !strings.Contains(err.Error(), "already in the process of unplug") {
 		return err
 	}
@@ -151,13 +159,15 @@ func (c *Conn) unplug(ctx context.Context, handle libvirt.Domain, address string
 			return err
 		}
 		if failure != nil {
-			return problem.New(fmt.Sprintf("the guest %v, so %s still has %s, now and at its next start; it may yet act on the request", failure, handle.Name, address),
-				"resume the guest, stop what uses the device there, or shut it down; then run this again")
+			cause := fmt.Sprintf("the guest %v, so %s still has %s, now and at its next start; it may yet act on the request",
+				failure, handle.Name, address)
+			return problem.New(cause, "resume the guest, stop what uses the device there, or shut it down; then run this again")
 		}
 	}
 }
 
-// watchRemoval sends nil when the device is removed, or an error when the guest refuses.
+// watchRemoval returns a channel that gets nil when the device is removed, or an error when the guest
+// refuses.
 func (c *Conn) watchRemoval(ctx context.Context, handle libvirt.Domain, alias string) (<-chan error, error) {
 	outcomes := make(chan error, 1)
 	send := func(domain libvirt.Domain, device string, outcome error) {

@@ -13,7 +13,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 )
 
-// Inventory is what libvirt has, whoever made it.
+// Inventory lists libvirt's capabilities and all its domains, networks and pools, whoever made them.
 type Inventory struct {
 	// KVM and Emulation say how x86-64 guests can run.
 	KVM       bool `json:"kvm"`
@@ -52,7 +52,7 @@ type Domain struct {
 	// FreePorts is how many devices can be hot-plugged; nil if there is no such
 	// limit, as on a stopped guest.
 	FreePorts *int `json:"free_ports,omitempty"`
-	// Layout is that of the stored definition.
+	// Layout is read from the stored definition.
 	Layout *Layout `json:"layout,omitempty"`
 }
 
@@ -149,7 +149,8 @@ func (c *Conn) describe(handle libvirt.Domain) (Domain, error) {
 	if err != nil {
 		return Domain{}, err
 	}
-	if domain.Transient = persistent == 0; !domain.Transient {
+	domain.Transient = persistent == 0
+	if !domain.Transient {
 		domain.add(stored, func(f *Function) { f.Persistent = true })
 	}
 	if !domain.Active {
@@ -185,11 +186,13 @@ func parseDefinition(text string) (*libvirtxml.Domain, error) {
 	return definition, nil
 }
 
+// add records the host functions and MACs of one definition, live or stored, and calls mark on each function.
 func (d *Domain) add(definition *libvirtxml.Domain, mark func(*Function)) {
 	for _, device := range passedThrough(definition) {
 		at := slices.IndexFunc(d.Functions, func(f Function) bool { return f.Address == device.address })
 		if at < 0 {
-			at, d.Functions = len(d.Functions), append(d.Functions, Function{Address: device.address})
+			at = len(d.Functions)
+			d.Functions = append(d.Functions, Function{Address: device.address})
 		}
 		_, d.Functions[at].AsInterface = device.element.(*libvirtxml.DomainInterface)
 		mark(&d.Functions[at])
@@ -201,19 +204,20 @@ func (d *Domain) add(definition *libvirtxml.Domain, mark func(*Function)) {
 	}
 }
 
-// assigned is a host function in a definition, with the element that holds it.
-type assigned struct {
+// hostDevice is a host function in a definition, with the element that holds it.
+type hostDevice struct {
 	address string
 	alias   *libvirtxml.DomainAlias
 	element interface{ Marshal() (string, error) }
 }
 
-// passedThrough finds host functions in both forms, hostdev and interface.
-func passedThrough(definition *libvirtxml.Domain) []assigned {
-	var found []assigned
+// passedThrough lists the host functions in a definition, whether as <hostdev> or as <interface
+// type='hostdev'>.
+func passedThrough(definition *libvirtxml.Domain) []hostDevice {
+	var found []hostDevice
 	for _, device := range definition.Devices.Hostdevs {
 		if pci := device.SubsysPCI; pci != nil && pci.Source != nil && pci.Source.Address != nil {
-			found = append(found, assigned{formatAddress(pci.Source.Address), device.Alias, &device})
+			found = append(found, hostDevice{formatAddress(pci.Source.Address), device.Alias, &device})
 		}
 	}
 	for _, nic := range definition.Devices.Interfaces {
@@ -221,7 +225,7 @@ func passedThrough(definition *libvirtxml.Domain) []assigned {
 			continue
 		}
 		if pci := nic.Source.Hostdev.PCI; pci != nil && pci.Address != nil {
-			found = append(found, assigned{formatAddress(pci.Address), nic.Alias, &nic})
+			found = append(found, hostDevice{formatAddress(pci.Address), nic.Alias, &nic})
 		}
 	}
 	return found
@@ -239,7 +243,8 @@ func (c *Conn) addPools(inventory *Inventory) error {
 		}
 		pool := Pool{Name: handle.Name, Own: handle.UUID == ownPool(handle.Name).UUID, Active: active == 1}
 		if pool.Own {
-			// The folder is the truth: libvirt's list is a cache, and empty while the pool is stopped.
+			// Read the folder, because libvirt's list of volumes is a cache, and is empty while the pool is
+			// stopped.
 			files, _ := os.ReadDir(PoolPath(pool.Name))
 			for _, file := range files {
 				pool.Volumes = append(pool.Volumes, file.Name())

@@ -8,8 +8,8 @@ import (
 	"github.com/digitalocean/go-libvirt"
 )
 
-// Labels has every domain's name, with its label if hydra made it. It uses
-// libvirt's read-only socket, which needs no root and asks for no password.
+// Labels maps every domain's name to its label, which is nil unless hydra made the domain. It uses libvirt's
+// read-only socket, which needs no root and asks for no password.
 func Labels(ctx context.Context) (map[string]*Label, error) {
 	sockets, err := socketsFor(os.Getenv("LIBVIRT_DEFAULT_URI"))
 	if err != nil {

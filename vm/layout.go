@@ -7,12 +7,13 @@ import (
 	"libvirt.org/go/libvirtxml"
 )
 
-// Layout is what of a domain's definition bears on its host devices.
+// Layout holds the parts of a domain's definition that matter to passed-through devices.
 type Layout struct {
-	// Memory is the most that it can have, and HardLimit is 0 for none. Both are in bytes.
+	// Memory is the guest's maximum memory. HardLimit caps QEMU's memory, and is 0 for no cap. Both are in
+	// bytes.
 	Memory    uint64 `json:"memory"`
 	HardLimit uint64 `json:"hard_limit,omitempty"`
-	// IOMMU says that it has a virtual one.
+	// IOMMU is true if the guest has a virtual IOMMU, and Switches counts its PCIe switches.
 	IOMMU    bool `json:"iommu,omitempty"`
 	Switches int  `json:"switches"`
 	// Window is the 64-bit PCI window that the firmware is given; 0 for its own choice.
@@ -20,7 +21,7 @@ type Layout struct {
 	HostAddressBits bool   `json:"host_address_bits,omitempty"`
 }
 
-// layoutOf takes a definition as libvirt prints it, with sizes in KiB.
+// layoutOf reads the layout from a definition that libvirt printed, whose sizes are always in KiB.
 func layoutOf(domain *libvirtxml.Domain) *Layout {
 	layout := &Layout{IOMMU: domain.Devices.IOMMU != nil}
 	if domain.MaximumMemory != nil {
@@ -31,15 +32,18 @@ func layoutOf(domain *libvirtxml.Domain) *Layout {
 	if tune := domain.MemoryTune; tune != nil && tune.HardLimit != nil {
 		layout.HardLimit = tune.HardLimit.Value << 10
 	}
-	// QEMU passes the host's bits on with its CPU.
+	// A host-passthrough CPU has the host's physical address bits without asking for them.
 	layout.HostAddressBits = domain.CPU != nil && (domain.CPU.MaxPhysAddr != nil || domain.CPU.Mode == "host-passthrough")
 	for _, controller := range domain.Devices.Controllers {
 		if controller.Model == "pcie-switch-upstream-port" {
 			layout.Switches++
 		}
 	}
-	for i := 0; domain.QEMUCommandline != nil && i < len(domain.QEMUCommandline.Args); i++ {
-		_, value, _ := strings.Cut(domain.QEMUCommandline.Args[i].Value, "X-PciMmio64Mb,")
+	if domain.QEMUCommandline == nil {
+		return layout
+	}
+	for _, arg := range domain.QEMUCommandline.Args {
+		_, value, _ := strings.Cut(arg.Value, "X-PciMmio64Mb,")
 		var mib uint64
 		if _, err := fmt.Sscanf(value, "string=%d", &mib); err == nil {
 			layout.Window = mib << 20

@@ -12,7 +12,7 @@ import (
 	"hydra/internal/base/poll"
 )
 
-// ownDomain is a handle that libvirt resolves by UUID.
+// ownDomain returns the handle of a domain that Define made. libvirt resolves it by its UUID.
 func ownDomain(name string) libvirt.Domain {
 	return libvirt.Domain{Name: name, UUID: libvirt.UUID(ownUUID("domain", name))}
 }
@@ -50,8 +50,8 @@ func (c *Conn) Redefine(ctx context.Context, spec Spec) (restore func(context.Co
 	return func(ctx context.Context) error { return c.define(ctx, old) }, c.Define(ctx, spec)
 }
 
-// Label returns the label in the stored definition of a domain that Define made,
-// or nil if it has lost it.
+// Label returns the label in the stored definition of a domain that Define made, or nil if the label was
+// removed.
 func (c *Conn) Label(ctx context.Context, name string) (*Label, error) {
 	return query(ctx, c, func() (*Label, error) {
 		stored, err := c.definition(ownDomain(name), libvirt.DomainXMLInactive)
@@ -79,8 +79,8 @@ func (c *Conn) Start(ctx context.Context, name string) error {
 	return c.call(ctx, slowLimit, func() error { return c.rpc.DomainCreate(ownDomain(name)) })
 }
 
-// Stop asks a guest to shut down, and cuts its power if it still runs after
-// grace. It reports whether it had to.
+// Stop asks a guest to shut down, and powers it off if it still runs after grace. It reports whether it had
+// to force it.
 func (c *Conn) Stop(ctx context.Context, name string, grace time.Duration) (forced bool, err error) {
 	if grace > 0 {
 		if err := c.shutDown(ctx, name, grace); !errors.Is(err, poll.ErrTimeout) {
@@ -102,7 +102,7 @@ func (c *Conn) shutDown(ctx context.Context, name string, grace time.Duration) e
 		if err != nil || !state.Active {
 			return true, err
 		}
-		// A paused guest hears nothing, and a booting one misses the request.
+		// Repeat the request, because a booting guest misses it. A paused guest must be resumed to act on it.
 		if time.Since(asked) > repeatEvery {
 			asked = time.Now()
 			_ = c.call(ctx, callLimit, func() error {

@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// logged names a call by this package's outermost function on the stack. Its
-// arguments are left out, since a guest's commands and seeds may hold secrets.
+// logged wraps rpc so that it is logged at debug level, under the name of this package's outermost function
+// on the stack. Arguments are left out, because a guest's commands and seeds may hold secrets.
 func logged(ctx context.Context, rpc func() error) func() error {
 	if !slog.Default().Enabled(ctx, slog.LevelDebug) {
 		return rpc

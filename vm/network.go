@@ -27,8 +27,8 @@ type Bridge struct {
 	MTU int // 0 for libvirt's default
 	// Gateway, if set, is the host's address, where guests get NAT and DNS.
 	Gateway netip.Prefix
-	// Uplink, if set, is an interface of the host whose wire the guests join instead:
-	// through macvtap or, if UplinkIsBridge, as its ports.
+	// Uplink, if set, is a host interface whose network the guests join instead. They do so through macvtap
+	// or, if UplinkIsBridge, as ports of that bridge.
 	Uplink         string
 	UplinkIsBridge bool
 }
@@ -42,9 +42,11 @@ func (c *Conn) StartNetwork(ctx context.Context, name string, bridge Bridge) err
 	}
 	switch {
 	case bridge.UplinkIsBridge:
-		network.Forward, network.Bridge = &libvirtxml.NetworkForward{Mode: "bridge"}, &libvirtxml.NetworkBridge{Name: bridge.Uplink}
+		network.Forward = &libvirtxml.NetworkForward{Mode: "bridge"}
+		network.Bridge = &libvirtxml.NetworkBridge{Name: bridge.Uplink}
 	case bridge.Uplink != "":
-		network.Forward, network.Bridge = &libvirtxml.NetworkForward{Mode: "bridge", Interfaces: []libvirtxml.NetworkForwardInterface{{Dev: bridge.Uplink}}}, nil
+		network.Forward = &libvirtxml.NetworkForward{Mode: "bridge", Interfaces: []libvirtxml.NetworkForwardInterface{{Dev: bridge.Uplink}}}
+		network.Bridge = nil
 	case bridge.MTU != 0:
 		network.MTU = &libvirtxml.NetworkMTU{Size: uint(bridge.MTU)}
 	}
@@ -102,6 +104,7 @@ func (c *Conn) addNetworks(inventory *Inventory) error {
 	return nil
 }
 
+// reservedBy lists the PF interfaces and VF addresses that a network hands to guests.
 func reservedBy(forward *libvirtxml.NetworkForward) []string {
 	if forward == nil {
 		return nil
@@ -112,7 +115,8 @@ func reservedBy(forward *libvirtxml.NetworkForward) []string {
 	}
 	for _, address := range forward.Addresses {
 		if pci := address.PCI; pci != nil {
-			reserves = append(reserves, formatAddress(&libvirtxml.DomainAddressPCI{Domain: pci.Domain, Bus: pci.Bus, Slot: pci.Slot, Function: pci.Function}))
+			function := libvirtxml.DomainAddressPCI{Domain: pci.Domain, Bus: pci.Bus, Slot: pci.Slot, Function: pci.Function}
+			reserves = append(reserves, formatAddress(&function))
 		}
 	}
 	return reserves

@@ -46,7 +46,8 @@ func (s Spec) addNUMA(domain *libvirtxml.Domain) {
 	for id, node := range s.Nodes {
 		var vCPUs []int
 		for range node.CPUs {
-			vCPUs, next = append(vCPUs, next), next+1
+			vCPUs = append(vCPUs, next)
+			next++
 		}
 		domain.CPU.Numa.Cell = append(domain.CPU.Numa.Cell,
 			libvirtxml.DomainCell{ID: new(uint(id)), CPUs: numberList(vCPUs), Memory: uint(node.Memory >> 10), Unit: "KiB"})
@@ -55,14 +56,17 @@ func (s Spec) addNUMA(domain *libvirtxml.Domain) {
 		}
 		memory := libvirtxml.DomainNUMATuneMemNode{CellID: uint(id), Mode: "preferred", Nodeset: strconv.Itoa(node.Pin.Node)}
 		if node.Pin.Strict {
-			memory.Mode, strictNodes = "strict", append(strictNodes, node.Pin.Node)
+			memory.Mode = "strict"
+			strictNodes = append(strictNodes, node.Pin.Node)
 		}
 		numaTune.MemNodes = append(numaTune.MemNodes, memory)
 		hostCPUs = append(hostCPUs, node.Pin.CPUs...)
+		if len(node.Pin.CPUs) == 0 {
+			continue
+		}
 		for _, vCPU := range vCPUs {
-			if len(node.Pin.CPUs) > 0 {
-				cpuTune.VCPUPin = append(cpuTune.VCPUPin, libvirtxml.DomainCPUTuneVCPUPin{VCPU: uint(vCPU), CPUSet: numberList(node.Pin.CPUs)})
-			}
+			pin := libvirtxml.DomainCPUTuneVCPUPin{VCPU: uint(vCPU), CPUSet: numberList(node.Pin.CPUs)}
+			cpuTune.VCPUPin = append(cpuTune.VCPUPin, pin)
 		}
 	}
 	if len(strictNodes) == len(s.Nodes) {

@@ -5,16 +5,18 @@ import (
 	"strconv"
 
 	"libvirt.org/go/libvirtxml"
+
+	"hydra/internal/base/optional"
 )
 
 const (
-	// sparePorts allows hot-plug: q35 can use only ports that exist at boot.
+	// sparePorts are left empty for hot-plug, because q35 can use only the ports that exist at boot.
 	sparePorts = 4
 	// builtInPorts are for the disk, the seed, the agent and the RNG.
 	builtInPorts = 4
 )
 
-// HostBridge is a root complex of the guest's own: a PCIe expander bus.
+// HostBridge is an extra root complex in the guest, which QEMU calls a PCIe expander bus.
 type HostBridge struct {
 	// Bus is its number. The buses below it follow, depth first.
 	Bus int
@@ -91,10 +93,12 @@ func (s Spec) addPCI(domain *libvirtxml.Domain) error {
 	return nil
 }
 
-func (t *pciTree) add(model string, address *libvirtxml.DomainAddress, details *libvirtxml.DomainControllerPCI) (index uint) {
-	index, t.count = t.count, t.count+1
-	devices := t.domain.Devices
-	devices.Controllers = append(devices.Controllers, libvirtxml.DomainController{Type: "pci", Index: &index, Model: model, Address: address, PCI: details})
+// add appends a controller and returns its index.
+func (t *pciTree) add(model string, address *libvirtxml.DomainAddress, details *libvirtxml.DomainControllerPCI) uint {
+	index := t.count
+	t.count++
+	controller := libvirtxml.DomainController{Type: "pci", Index: &index, Model: model, Address: address, PCI: details}
+	t.domain.Devices.Controllers = append(t.domain.Devices.Controllers, controller)
 	return index
 }
 
@@ -116,8 +120,8 @@ func (t *pciTree) addPorts(model string, above uint, ports []Port) error {
 
 func (t *pciTree) addDevice(above uint, port Port) error {
 	for function, address := range port.Functions {
-		// Unmanaged, libvirt refuses a function that hydra has not bound to VFIO,
-		// such as whatever sits at this address after cards were moved.
+		// The device is unmanaged, so libvirt refuses it unless hydra has bound it to VFIO. That protects
+		// whatever sits at this address after cards were moved.
 		device, err := hostdev(address, "no")
 		if err != nil {
 			return err
@@ -126,7 +130,8 @@ func (t *pciTree) addDevice(above uint, port Port) error {
 		if function == 0 && len(port.Functions) > 1 {
 			device.Address.PCI.MultiFunction = "on"
 		}
-		// QEMU refuses a clique on the card's other functions.
+		// QEMU takes a clique only on a display-class function, and fails with "unsupported PCI class" on the
+		// card's others (vfio_add_nv_gpudirect_cap in QEMU).
 		if function == 0 && port.Clique != nil {
 			device.Alias = &libvirtxml.DomainAlias{Name: fmt.Sprint("ua-gpu", above)}
 			t.override(device.Alias.Name, "x-nv-gpudirect-clique", *port.Clique)
@@ -168,11 +173,6 @@ func hostdev(address, managed string) (libvirtxml.DomainHostdev, error) {
 }
 
 func formatAddress(address *libvirtxml.DomainAddressPCI) string {
-	part := func(value *uint) uint {
-		if value == nil {
-			return 0
-		}
-		return *value
-	}
-	return fmt.Sprintf("%04x:%02x:%02x.%x", part(address.Domain), part(address.Bus), part(address.Slot), part(address.Function))
+	return fmt.Sprintf("%04x:%02x:%02x.%x",
+		optional.Or(address.Domain, 0), optional.Or(address.Bus, 0), optional.Or(address.Slot, 0), optional.Or(address.Function, 0))
 }

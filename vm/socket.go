@@ -13,7 +13,7 @@ import (
 	"hydra/internal/base/problem"
 )
 
-// A modular daemon's own socket comes first, as with libvirt's client.
+// systemSockets are tried in order. The modular daemon's socket comes first, as in libvirt's own client.
 var systemSockets = []string{"/var/run/libvirt/virtqemud-sock", "/var/run/libvirt/libvirt-sock"}
 
 // Available says whether there is a libvirt for Connect to try.
@@ -25,20 +25,22 @@ func Available() bool {
 	})
 }
 
+// socketsFor returns the sockets to try for a libvirt URI. It accepts only the local system daemon.
 func socketsFor(rawURI string) ([]string, error) {
-	if rawURI = strings.TrimSpace(rawURI); rawURI == "" {
+	rawURI = strings.TrimSpace(rawURI)
+	if rawURI == "" {
 		return systemSockets, nil
 	}
 	uri, err := url.Parse(rawURI)
 	const fix = "unset LIBVIRT_DEFAULT_URI, or set it to qemu:///system"
+	prefix := fmt.Sprintf("LIBVIRT_DEFAULT_URI is %q, ", rawURI)
 	switch {
 	case err != nil || !strings.HasPrefix(uri.Scheme, "qemu"):
-		return nil, problem.New(fmt.Sprintf("LIBVIRT_DEFAULT_URI is %q, which is not a QEMU connection", rawURI), fix)
+		return nil, problem.New(prefix+"which is not a QEMU connection", fix)
 	case uri.Host != "" || (uri.Scheme != "qemu" && uri.Scheme != "qemu+unix"):
-		return nil, problem.New(fmt.Sprintf("LIBVIRT_DEFAULT_URI is %q, a remote libvirt, but hydra sets up this machine's devices", rawURI),
-			"run hydra on that machine, or "+fix)
+		return nil, problem.New(prefix+"a remote libvirt, but hydra sets up this machine's devices", "run hydra on that machine, or "+fix)
 	case strings.TrimSuffix(uri.Path, "/") != "/system":
-		return nil, problem.New(fmt.Sprintf("LIBVIRT_DEFAULT_URI is %q, but only the system daemon can give guests devices and networks", rawURI), fix)
+		return nil, problem.New(prefix+"but only the system daemon can give guests devices and networks", fix)
 	}
 	query := uri.Query()
 	switch {
@@ -62,46 +64,48 @@ func dialFirst(sockets []string) (net.Conn, error) {
 			return nil, problem.New("this user may not open libvirt's socket "+path, "run hydra with sudo")
 		}
 	}
-	return nil, problem.New("libvirt is not running: nothing answers at "+strings.Join(sockets, " or "),
-		"install it (`apt install libvirt-daemon-system qemu-system-x86` or `dnf install libvirt qemu-kvm`) and run `systemctl start libvirtd.socket` (or virtqemud.socket)")
+	const fix = "install it (`apt install libvirt-daemon-system qemu-system-x86` or `dnf install libvirt qemu-kvm`) " +
+		"and run `systemctl start libvirtd.socket` (or virtqemud.socket)"
+	return nil, problem.New("libvirt is not running: nothing answers at "+strings.Join(sockets, " or "), fix)
 }
 
-// wire is the socket under a Conn, which go-libvirt dials anew to reconnect.
-type wire struct {
+// dialer opens the socket of a Conn, each time that go-libvirt connects. It keeps the latest socket, so that
+// a call that hangs can be ended.
+type dialer struct {
 	dial func() (net.Conn, error)
 
 	mu     sync.Mutex
 	socket net.Conn
-	ended  error
+	cause  error
 }
 
-func (w *wire) Dial() (net.Conn, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.ended != nil {
-		return nil, w.ended
+func (d *dialer) Dial() (net.Conn, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.cause != nil {
+		return nil, d.cause
 	}
-	socket, err := w.dial()
+	socket, err := d.dial()
 	if err == nil {
-		w.socket = socket
+		d.socket = socket
 	}
 	return socket, err
 }
 
-// cut closes it for good.
-func (w *wire) cut(why error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.ended == nil {
-		w.ended = why
+// close closes the socket, and makes every later Dial fail with the first cause given.
+func (d *dialer) close(cause error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.cause == nil {
+		d.cause = cause
 	}
-	if w.socket != nil {
-		w.socket.Close()
+	if d.socket != nil {
+		d.socket.Close()
 	}
 }
 
-func (w *wire) whyEnded() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.ended
+func (d *dialer) closeCause() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.cause
 }

@@ -98,15 +98,17 @@ func (c *Conn) CreateVolume(ctx context.Context, pool, name string, volume Volum
 	}
 	if base := volume.Base; base != nil {
 		definition.Target.Format.Type, definition.Target.Compat = "qcow2", "1.1"
-		definition.BackingStore = &libvirtxml.StorageVolumeBackingStore{Path: base.Path, Format: &libvirtxml.StorageVolumeTargetFormat{Type: base.Format}}
+		definition.BackingStore = &libvirtxml.StorageVolumeBackingStore{
+			Path:   base.Path,
+			Format: &libvirtxml.StorageVolumeTargetFormat{Type: base.Format},
+		}
 	}
 	text, err := definition.Marshal()
 	if err != nil {
 		return err
 	}
-	// libvirt answers an upload that does not fit by closing the connection.
-	var disk unix.Statfs_t
-	if volume.Base == nil && unix.Statfs(PoolPath(pool), &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < volume.Size {
+	// Check first, because libvirt answers an upload that does not fit by closing the connection.
+	if volume.Base == nil && lacksSpace(PoolPath(pool), volume.Size) {
 		return &fs.PathError{Op: "write", Path: PoolPath(pool, name), Err: unix.ENOSPC}
 	}
 	return c.call(ctx, slowLimit, func() error {
@@ -120,6 +122,12 @@ func (c *Conn) CreateVolume(ctx context.Context, pool, name string, volume Volum
 		}
 		return c.rpc.StorageVolUpload(created, volume.Content, 0, volume.Size, 0)
 	})
+}
+
+// lacksSpace says whether a folder is known to have fewer than size bytes free.
+func lacksSpace(dir string, size uint64) bool {
+	var disk unix.Statfs_t
+	return unix.Statfs(dir, &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < size
 }
 
 // DeleteVolume deletes a volume and its data.
@@ -139,12 +147,14 @@ func (c *Conn) DeleteVolume(ctx context.Context, pool, name string) error {
 // DomainUsing returns a domain whose definition names a volume, as a disk or in a
 // backing chain, or "".
 func (c *Conn) DomainUsing(ctx context.Context, pool, name string) (string, error) {
+	byPath := "'" + PoolPath(pool, name) + "'"
+	byName := "pool='" + pool + "' volume='" + name + "'"
 	return query(ctx, c, func() (string, error) {
 		handles, _, err := c.rpc.ConnectListAllDomains(1, 0)
 		for _, handle := range handles {
 			live, _ := c.rpc.DomainGetXMLDesc(handle, 0)
 			stored, _ := c.rpc.DomainGetXMLDesc(handle, libvirt.DomainXMLInactive)
-			if text := live + stored; strings.Contains(text, "'"+PoolPath(pool, name)+"'") || strings.Contains(text, "pool='"+pool+"' volume='"+name+"'") {
+			if text := live + stored; strings.Contains(text, byPath) || strings.Contains(text, byName) {
 				return handle.Name, nil
 			}
 		}

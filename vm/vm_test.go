@@ -16,7 +16,8 @@ func TestUsersTextStaysTextInXML(t *testing.T) {
 	const awkward = `/images/it's <a> "b" & c.qcow2`
 	spec := Spec{
 		Name: "lab-vm", CPUs: 2, Memory: 1 << 30, Base: Image{Path: awkward, Format: "raw"},
-		Label: Label{Lab: "lab", VM: "vm", Record: `{"x":"</metadata>&"}`}, Bridges: []HostBridge{{Ports: []Port{{Functions: []string{"10000:3b:10.2"}}}}},
+		Label:   Label{Lab: "lab", VM: "vm", Record: `{"x":"</metadata>&"}`},
+		Bridges: []HostBridge{{Ports: []Port{{Functions: []string{"10000:3b:10.2"}}}}},
 	}
 	text, err := spec.XML()
 	var domain libvirtxml.Domain
@@ -32,7 +33,7 @@ func TestUsersTextStaysTextInXML(t *testing.T) {
 	if got := passedThrough(&domain); len(got) != 1 || got[0].address != "10000:3b:10.2" {
 		t.Errorf("the function became %+v", got)
 	}
-	// Labs that exist are found by this.
+	// Existing labs are found by this UUID, so it must never change.
 	if domain.UUID != "910eb5b9-ab35-52af-926d-b1cb6f2f8834" {
 		t.Errorf("the UUID is now %s", domain.UUID)
 	}
@@ -97,7 +98,8 @@ func TestFreePorts(t *testing.T) {
 	if free, err := freePorts(q35); err != nil || free == nil || *free != 1 {
 		t.Errorf("got %v, %v", free, err)
 	}
-	if free, err := freePorts(`<domain><devices><controller type='pci' index='0' model='pci-root'/></devices></domain>`); free != nil || err != nil {
+	const plainPCI = `<domain><devices><controller type='pci' index='0' model='pci-root'/></devices></domain>`
+	if free, err := freePorts(plainPCI); free != nil || err != nil {
 		t.Errorf("a plain PCI bus needs no ports; got %v, %v", free, err)
 	}
 }

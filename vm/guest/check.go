@@ -14,7 +14,7 @@ import (
 	"hydra/internal/base/text"
 )
 
-// ArmouredKey is how a repository's key starts, as text.
+// ArmouredKey is the first line of an ASCII-armoured PGP key, such as a package repository's.
 const ArmouredKey = "-----BEGIN PGP PUBLIC KEY BLOCK-----"
 
 // PublicKeys returns the lines of an authorized_keys file. Its errors never
@@ -24,7 +24,8 @@ func PublicKeys(text string) (keys []string, err error) {
 		return nil, errors.New("this is a private key; give its .pub file")
 	}
 	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); line == "" || strings.HasPrefix(line, "#") {
+		line = strings.TrimSpace(line)
+		if line == "" || strings.HasPrefix(line, "#") {
 			continue
 		}
 		if _, _, _, _, err := ssh.ParseAuthorizedKey([]byte(line)); err != nil {
@@ -41,7 +42,8 @@ func PublicKeys(text string) (keys []string, err error) {
 	return keys, nil
 }
 
-// CheckUserData refuses what cloud-init would ignore without a word.
+// CheckUserData checks a VM's cloud-init user data. It refuses text that cloud-init would silently ignore,
+// and keys that would replace hydra's login.
 func CheckUserData(userData string) error {
 	starts := func(prefix string) bool { return strings.HasPrefix(userData, prefix) }
 	if !utf8.ValidString(userData) {
@@ -59,7 +61,8 @@ func CheckUserData(userData string) error {
 	}
 	for _, key := range []string{"user", "ssh_keys"} {
 		if _, given := config[key]; given {
-			return fmt.Errorf("cloud-init's `%s` would replace what hydra logs in with; use the VM's own `user` and `ssh_keys`, or cloud-init's `users`", key)
+			return fmt.Errorf("cloud-init's `%s` would replace what hydra logs in with; "+
+				"use the VM's own `user` and `ssh_keys`, or cloud-init's `users`", key)
 		}
 	}
 	return nil

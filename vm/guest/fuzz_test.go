@@ -19,15 +19,22 @@ import (
 
 func FuzzParseReport(f *testing.F) {
 	f.Add("state\tready\t\t\t\ndevice\trxe0\tsoftware\tACTIVE\t\ngid\t1\t0000:0000:0000:0000:0000:ffff:0a09:000a\tRoCE v2\t\n")
-	f.Add("state\tworking: CUDA\t\t\t\ndevice\tmlx5_0\thardware\tDOWN\t\ngid\t0\tfe80::200:0:0:7\tIB/RoCE v1\t\ncloud-init\trunning\t\t\t\n")
+	f.Add("state\tworking: CUDA\t\t\t\n" +
+		"device\tmlx5_0\thardware\tDOWN\t\n" +
+		"gid\t0\tfe80::200:0:0:7\tIB/RoCE v1\t\n" +
+		"cloud-init\trunning\t\t\t\n")
 	f.Add("device\trxe0\tsoftware\tACTIVE\ngid\t-1\t10.9.0.10\tRoCE v2\n")
-	f.Add("state\tfailed: no\x1b[2J\t\t\t\nlog\ta\tb\t\t\nwarnings\tc\t\t\t\ncloud-init\t" + `{"v1": {"errors": ["\u001b[2J"]}}` + "\t\t\t\n")
+	f.Add("state\tfailed: no\x1b[2J\t\t\t\n" +
+		"log\ta\tb\t\t\n" +
+		"warnings\tc\t\t\t\n" +
+		"cloud-init\t" + `{"v1": {"errors": ["\u001b[2J"]}}` + "\t\t\t\n")
 	f.Fuzz(func(t *testing.T, output string) {
 		report := parseReport(output)
 		shown := slices.Concat(report.Log, report.Warnings, []string{report.Failure, report.Working})
 		for _, nic := range []Interface{roce, ipoib} {
 			port, _ := report.Port(nic)
-			if shown = append(shown, port.Device); port.GIDIndex < 0 {
+			shown = append(shown, port.Device)
+			if port.GIDIndex < 0 {
 				t.Errorf("got %+v", port)
 			}
 		}

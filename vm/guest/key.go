@@ -37,7 +37,8 @@ func ReadKey(path string) (Key, error) {
 		}
 		err = fmt.Errorf("%s is damaged", path)
 	}
-	return Key{}, problem.New("cannot read the lab's ssh key: "+err.Error(), "remove what is left of it, and run `hydra down` and `hydra up`")
+	return Key{}, problem.New("cannot read the lab's ssh key: "+err.Error(),
+		"remove what is left of it, and run `hydra down` and `hydra up`")
 }
 
 func (k Key) file() ([]byte, error) {
@@ -53,10 +54,12 @@ func (k Key) signer() ssh.Signer {
 	return signer
 }
 
+// authorized returns the public key as a line of authorized_keys.
 func (k Key) authorized() string {
 	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(k.signer().PublicKey())))
 }
 
+// ofHost derives a guest's ssh host key from the lab's key.
 func (k Key) ofHost(hostname string) Key {
 	mac := hmac.New(sha256.New, k.private.Seed())
 	mac.Write([]byte("host key of " + hostname))

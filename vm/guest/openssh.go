@@ -10,7 +10,7 @@ import (
 	"hydra/internal/base/problem"
 )
 
-// OpenSSH hands run the system's ssh client, set up for this login.
+// OpenSSH prepares a command of the system's ssh client for this login, and passes it to run.
 func (l *Login) OpenSSH(ctx context.Context, run func(*exec.Cmd) error, command []string) error {
 	program, err := exec.LookPath("ssh")
 	if err != nil {
@@ -29,10 +29,18 @@ func (l *Login) OpenSSH(ctx context.Context, run func(*exec.Cmd) error, command 
 	if err := errors.Join(err, known.Close()); err != nil {
 		return err
 	}
-	// Root's own configuration could send the connection through a jump host.
-	return run(exec.CommandContext(ctx, program, append([]string{
-		"-F", "none", "-i", l.KeyFile, "-b", l.From.String(), "-p", strconv.Itoa(int(l.To.Port())), "-l", l.User,
-		"-o", "BatchMode=yes", "-o", "IdentitiesOnly=yes", "-o", "StrictHostKeyChecking=yes", "-o", "HostKeyAlias=guest",
-		"-o", "UserKnownHostsFile=" + strconv.Quote(known.Name()), "--", l.To.Addr().String(),
-	}, command...)...))
+	options := []string{
+		"-F", "none", // root's own configuration could send the connection through a jump host
+		"-i", l.KeyFile,
+		"-b", l.From.String(),
+		"-p", strconv.Itoa(int(l.To.Port())),
+		"-l", l.User,
+		"-o", "BatchMode=yes",
+		"-o", "IdentitiesOnly=yes",
+		"-o", "StrictHostKeyChecking=yes",
+		"-o", "HostKeyAlias=guest",
+		"-o", "UserKnownHostsFile=" + strconv.Quote(known.Name()),
+		"--", l.To.Addr().String(),
+	}
+	return run(exec.CommandContext(ctx, program, append(options, command...)...))
 }

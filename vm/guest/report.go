@@ -16,13 +16,13 @@ import (
 
 const reportLimit = 3 * time.Minute
 
-// Report is what a guest says about its set-up at this boot, and its RDMA.
+// Report describes how far a guest's set-up has come at this boot, and its RDMA devices.
 type Report struct {
 	// SetUp is true once the seed's script has finished.
 	SetUp bool
 	// Working names a long step that is under way.
 	Working string
-	// Failure is the script's complaint, and Log the end of the failed step's output.
+	// Failure is the script's error message, and Log is the end of the failed step's output.
 	Failure string
 	Log     []string
 	// Warnings name what is missing but did not stop the script.
@@ -62,11 +62,13 @@ func (s *Shell) Inspect(ctx context.Context) (*Report, error) {
 	case err != nil:
 		return nil, err
 	case output.ExitCode != 0:
-		return nil, fmt.Errorf("inspecting %s ended with status %d: %s", s.domain, output.ExitCode, text.Lines(strings.TrimSpace(output.Stderr)))
+		stderr := text.Lines(strings.TrimSpace(output.Stderr))
+		return nil, fmt.Errorf("inspecting %s ended with status %d: %s", s.domain, output.ExitCode, stderr)
 	}
 	return parseReport(output.Stdout), nil
 }
 
+// parseReport reads the tab-separated lines that scripts/report.sh prints.
 func parseReport(report string) *Report {
 	guest := &Report{}
 	var cloudInit strings.Builder
@@ -109,8 +111,8 @@ func parseReport(report string) *Report {
 	return guest
 }
 
-// Port finds an interface's RDMA device by its GID: on Ethernet the RoCE v2
-// one that holds the address, whose index varies; on InfiniBand the port's GUID.
+// Port finds an interface's RDMA device by its GID. On Ethernet that is the RoCE v2 GID that holds the
+// interface's address, at any index. On InfiniBand it is the GID that ends in the port's GUID.
 func (g *Report) Port(nic Interface) (RDMAPort, bool) {
 	guid, _ := net.ParseMAC(nic.GUID)
 	for _, device := range g.devices {

@@ -17,12 +17,12 @@ func script(name string) string {
 	return string(text)
 }
 
-// calls is the end of a script: one line for each of its functions to run.
+// calls builds the end of a script, with one line for each shell function to call.
 type calls struct{ strings.Builder }
 
 func (c *calls) add(words ...string) { c.WriteString(shellescape.QuoteCommand(words) + "\n") }
 
-// script is what the guest runs at every boot.
+// script returns the shell script that the guest runs at every boot.
 func (s Seed) script(key Key) string {
 	var run calls
 	run.add("copy_hydra")

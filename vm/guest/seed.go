@@ -18,19 +18,20 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Seed is what a guest is told at boot.
+// Seed is the configuration that a guest reads at boot.
 type Seed struct {
 	Hostname   string
 	Interfaces []Interface
-	// Management is nil for a guest with no way out.
+	// Management is nil for a guest without a management network.
 	Management *Management
 	// NCCLTopology is empty for a guest without a GPU.
 	NCCLTopology string
 	Setup
 }
 
-// Setup is what the lab's author asks of a guest. Domains store its digest, so a
-// new field here or below must be left out of the JSON when it is empty.
+// Setup is the part of a Seed that the lab file gives. Domains store its digest, and a changed digest
+// restarts the VM. So a new field here, in Stack or in Repository must be left out of the JSON when it is
+// empty.
 type Setup struct {
 	User    string
 	SSHKeys []string
@@ -39,10 +40,10 @@ type Setup struct {
 	Stack    *Stack
 }
 
-// Digest changes when the set-up does.
+// Digest returns a hash that changes when the set-up does.
 func (s Setup) Digest() string { return digest(s) }
 
-// Digest changes when the seed does, but not with the version of hydra.
+// Digest returns a hash that changes when the seed does, but not with the version of hydra.
 func (s Seed) Digest() string { return digest(s) }
 
 func digest(value any) string {
@@ -50,7 +51,7 @@ func digest(value any) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256(text))
 }
 
-// Interface is a guest's network interface, and its way to RDMA.
+// Interface is a guest's network interface, with how it gets RDMA.
 type Interface struct {
 	Name    string
 	Address netip.Prefix
@@ -61,11 +62,11 @@ type Interface struct {
 	Mode string
 	// SoftRoCE gives it an RDMA device in software.
 	SoftRoCE bool
-	// Rail offers it to NCCL and UCX.
+	// Rail is true if NCCL and UCX are to use this interface.
 	Rail bool
 }
 
-// Management is a guest's interface to its host and, through NAT, beyond.
+// Management is the interface through which a guest reaches its host and, through NAT, other networks.
 type Management struct {
 	MAC     string       `json:"mac"`
 	Address netip.Prefix `json:"address"`
@@ -74,8 +75,8 @@ type Management struct {
 // Gateway is the host's address: the first of the subnet.
 func (m Management) Gateway() netip.Addr { return m.Address.Masked().Addr().Next() }
 
-// ISO renders the seed as the image that cloud-init looks for. The guest gets a
-// copy of the program at that path, if any, as its hydra.
+// ISO renders the seed as the NoCloud image that cloud-init looks for. If program is a path, the guest gets a
+// copy of that file as its hydra.
 func (s Seed) ISO(key Key, program string) (iso []byte, err error) {
 	files, err := s.files(key)
 	if err != nil {
@@ -117,15 +118,20 @@ func (s Seed) files(key Key) (map[string]string, error) {
 	// cloud-init applies a seed once per instance, so a changed seed must be a new one.
 	instance := digest([]any{s, key.authorized()})
 	metaData, err := yaml.Marshal(document{"instance-id": "hydra-" + instance, "local-hostname": quoted(s.Hostname)})
-	files := map[string]string{"meta-data": string(metaData), "user-data": userData, "network-config": string(network), "setup": s.script(key)}
+	files := map[string]string{
+		"meta-data":      string(metaData),
+		"user-data":      userData,
+		"network-config": string(network),
+		"setup":          s.script(key),
+	}
 	if s.NCCLTopology != "" {
 		files["topology"] = s.NCCLTopology
 	}
 	return files, err
 }
 
-// quoted keeps text from cloud-init's YAML 1.1, to which a MAC of digits alone
-// is a number in base 60, and "no" is false.
+// quoted makes text a double-quoted YAML string. cloud-init reads YAML 1.1, in which an unquoted MAC of
+// digits alone is a number in base 60, and "no" is false.
 func quoted(text string) *yaml.Node {
 	return &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: text}
 }

@@ -18,7 +18,10 @@ import (
 
 var (
 	roce  = Interface{Name: "rdma0", Address: netip.MustParsePrefix("10.9.0.10/24"), MAC: "52:54:00:12:34:56", SoftRoCE: true}
-	ipoib = Interface{Name: "rdma1", Address: netip.MustParsePrefix("10.9.1.10/24"), GUID: "02:00:00:00:00:00:00:07", MTU: 65520, Mode: "connected", Rail: true}
+	ipoib = Interface{
+		Name: "rdma1", Address: netip.MustParsePrefix("10.9.1.10/24"), GUID: "02:00:00:00:00:00:00:07",
+		MTU: 65520, Mode: "connected", Rail: true,
+	}
 )
 
 func newKey(t *testing.T) Key {
@@ -81,7 +84,8 @@ func TestTheSeedIsWhatNoCloudExpects(t *testing.T) {
 	if readSeed(t, seed, key)["meta-data"] != files["meta-data"] {
 		t.Error("the same seed is a new instance, so cloud-init would run the user's commands again")
 	}
-	if seed.Interfaces = seed.Interfaces[:1]; readSeed(t, seed, key)["meta-data"] == files["meta-data"] {
+	seed.Interfaces = seed.Interfaces[:1]
+	if readSeed(t, seed, key)["meta-data"] == files["meta-data"] {
 		t.Error("a changed seed is the same instance, so cloud-init would ignore it")
 	}
 }

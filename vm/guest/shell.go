@@ -12,11 +12,11 @@ import (
 	"hydra/vm"
 )
 
-// ErrUnreachable means that a guest answers neither way, perhaps not yet.
+// ErrUnreachable means that a guest answers neither through its agent nor over ssh. It may still be booting.
 var ErrUnreachable = errors.New("neither a guest agent nor ssh answers")
 
-// Shell runs commands in one guest: through its agent if it has one that may,
-// and over ssh if not. It is safe for concurrent use.
+// Shell runs commands in one guest. It uses the guest agent if that may run commands, and ssh otherwise. It
+// is safe for concurrent use.
 type Shell struct {
 	conn   *vm.Conn
 	domain string
@@ -26,8 +26,8 @@ type Shell struct {
 	client *ssh.Client
 }
 
-// Reach connects only when it is used. The login is nil for a guest without a
-// management interface.
+// Reach returns a Shell for a domain, which connects when it is first used. The login is nil for a guest
+// without a management interface.
 func Reach(conn *vm.Conn, domain string, login *Login) *Shell {
 	return &Shell{conn: conn, domain: domain, login: login}
 }

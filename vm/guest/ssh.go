@@ -20,7 +20,7 @@ import (
 const (
 	dialLimit      = 3 * time.Second
 	handshakeLimit = time.Minute
-	// outputLimit is what the guest agent keeps of each stream, too.
+	// outputLimit is how much of each output stream is kept. The guest agent has the same limit.
 	outputLimit = 16 << 20
 )
 
@@ -87,7 +87,7 @@ func (s *Shell) overSSH(ctx context.Context, command []string) (vm.Output, error
 		return vm.Output{}, err
 	}
 	defer session.Close()
-	// Holding the pipe keeps the supervisor's input open.
+	// supervise.Script ends the command when its input closes, so the pipe is held open until then.
 	input, err := session.StdinPipe()
 	if err != nil {
 		return vm.Output{}, err
@@ -113,7 +113,8 @@ func (s *Shell) overSSH(ctx context.Context, command []string) (vm.Output, error
 	// A login script may have printed something first.
 	_, printed, started := strings.Cut(stdout.String(), supervise.Started)
 	if !started {
-		return vm.Output{}, fmt.Errorf("%w: %s cannot run commands as root: %s", ErrUnreachable, s.login.User, text.Lines(strings.TrimSpace(stderr.String())))
+		reason := text.Lines(strings.TrimSpace(stderr.String()))
+		return vm.Output{}, fmt.Errorf("%w: %s cannot run commands as root: %s", ErrUnreachable, s.login.User, reason)
 	}
 	output := vm.Output{Stdout: printed, Stderr: stderr.String(), Truncated: max(stdout.Len(), stderr.Len()) == outputLimit}
 	if exited {

@@ -37,8 +37,11 @@ type Repository struct {
 	Key string
 }
 
-// install lists the steps in the only order that works: nvidia-peermem is built
-// with the GPU's driver, and is an empty stub unless the RDMA stack was there first.
+var driverPackage = map[string]string{Open: "nvidia-open", Proprietary: "cuda-drivers"}
+
+// install adds the calls that install the stack. The RDMA stack must come before the GPU's driver, because
+// nvidia-peermem is built with the driver, and is a stub that fails to load unless the RDMA stack was there
+// at that time (nv_mem_client_init in NVIDIA's nvidia-peermem.c).
 func (s *Stack) install(run *calls) {
 	step := func(name, what string, words ...string) {
 		run.add(append([]string{"stack_step", name, what}, words...)...)
@@ -64,8 +67,7 @@ func (s *Stack) install(run *calls) {
 		step("rdma", installingRDMA, withPackages(s.RDMAPackages, "mlnx-ofed-all", "vendor_rdma")...)
 	}
 	if s.Driver != None {
-		usual := map[string]string{Open: "nvidia-open", Proprietary: "cuda-drivers"}[s.Driver]
-		step("driver", "installing the NVIDIA driver", withPackages(s.DriverPackages, usual, "gpu_driver", s.Driver)...)
+		step("driver", "installing the NVIDIA driver", withPackages(s.DriverPackages, driverPackage[s.Driver], "gpu_driver", s.Driver)...)
 	}
 	if s.CUDA != None {
 		usual := strings.TrimSuffix("cuda-toolkit-"+strings.ReplaceAll(s.CUDA, ".", "-"), "-latest")

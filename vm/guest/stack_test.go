@@ -51,7 +51,8 @@ func (r rhel) boot(t *testing.T, stack Stack) []string {
 
 func (r rhel) run(t *testing.T, run *calls) []string {
 	t.Helper()
-	functions := regexp.MustCompile(`/(run|var|etc|lib|sys|usr/sbin|sbin)\b`).ReplaceAllString(script("setup")+script("packages")+script("stack"), string(r)+"$0")
+	systemDirs := regexp.MustCompile(`/(run|var|etc|lib|sys|usr/sbin|sbin)\b`)
+	functions := systemDirs.ReplaceAllString(script("setup")+script("packages")+script("stack"), string(r)+"$0")
 	_ = os.WriteFile(string(r)+"/calls", nil, 0o644)
 	sh := exec.CommandContext(t.Context(), "sh", "-c", functions+run.String()+"say ready")
 	sh.Env = []string{"PATH=" + string(r) + "/bin"}
@@ -100,12 +101,13 @@ func TestAFailedStepEndsTheInstallWithItsLog(t *testing.T) {
 	got := guest.boot(t, Stack{RDMA: DOCA, RDMAPackages: []string{"broken"}, Driver: Open, CUDA: None})
 	report, _ := exec.CommandContext(t.Context(), "sh", "-c", strings.ReplaceAll(script("report"), "/run/", string(guest)+"/run/")).Output()
 	seen := parseReport(string(report))
-	if len(got) != 2 || !strings.HasPrefix(seen.Failure, "installing the RDMA stack failed") || !cmp.Equal(seen.Log, []string{"No match for argument: broken"}) {
+	namesStep := strings.HasPrefix(seen.Failure, "installing the RDMA stack failed")
+	if len(got) != 2 || !namesStep || !cmp.Equal(seen.Log, []string{"No match for argument: broken"}) {
 		t.Errorf("after %q, the guest reports %+v", got, seen)
 	}
 }
 
-func TestAKeyThatLeavesTheLabFileLeavesTheGuest(t *testing.T) {
+func TestAKeyRemovedFromTheLabFileIsRemovedFromTheGuest(t *testing.T) {
 	guest := newRHEL(t)
 	const file = "/home/ada/.ssh/authorized_keys"
 	_ = os.MkdirAll(filepath.Dir(string(guest)+file), 0o700)

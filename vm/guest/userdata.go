@@ -11,7 +11,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// userData leaves the user's own text untouched, as a part of its own.
+// userData renders the seed's user-data file. If the lab gives user data of its own, the file is a MIME
+// message, with that text unchanged in one part and hydra's cloud-config in another.
 func (s Seed) userData(key Key) (string, error) {
 	config, err := s.cloudConfig(key)
 	if err != nil || s.UserData == "" {
@@ -49,7 +50,7 @@ func (s Seed) cloudConfig(key Key) (string, error) {
 		files = append(files, document{"path": path, "permissions": quoted(mode), "content": content})
 	}
 	write("/var/lib/cloud/scripts/per-boot/hydra", "0755", script("boot"))
-	// RDMA pins what it registers. Limits on * do not cover root.
+	// RDMA locks the memory that it registers. Root needs a line of its own, as * does not cover it.
 	write("/etc/security/limits.d/90-hydra.conf", "0644", "* - memlock unlimited\nroot - memlock unlimited\n")
 	write("/etc/systemd/system.conf.d/90-hydra.conf", "0644", "[Manager]\nDefaultLimitMEMLOCK=infinity\n")
 	authorized := []*yaml.Node{quoted(key.authorized())}

@@ -26,7 +26,8 @@ const stallLimit = 2 * time.Minute
 // Cache is a folder of downloaded images, each named by its checksum.
 type Cache string
 
-// HostCache cannot be a lab's pool, whose name has no dot.
+// HostCache is this host's cache. The dot in its name keeps it apart from the labs' pools, whose names have
+// none.
 const HostCache Cache = vm.ImageDir + "/hydra.cache"
 
 // Path is where the image with that checksum is or will be.
@@ -38,7 +39,7 @@ func (c Cache) Has(checksum string) bool {
 	return err == nil
 }
 
-// Shown is a URL without the password or token that it may hold.
+// Shown returns a URL that is safe to print, without the password or token that it may hold.
 func Shown(address string) string {
 	parsed, err := url.Parse(address)
 	if err != nil {
@@ -48,8 +49,8 @@ func Shown(address string) string {
 	return parsed.String()
 }
 
-// Fetch downloads an image. The cache gets it only whole and checked. The total
-// that progress is told is -1 if the server does not say.
+// Fetch downloads an image into the cache. The file appears there only when it is complete and matches the
+// checksum. progress gets a total of -1 if the server does not give the size.
 func (c Cache) Fetch(ctx context.Context, address, checksum string, progress func(done, total int64)) error {
 	if err := c.prepare(); err != nil {
 		return err
@@ -76,7 +77,8 @@ func (c Cache) Fetch(ctx context.Context, address, checksum string, progress fun
 			"compare `checksum:` with its publisher's list; an image called latest changes, so use a dated one")
 	}
 	if found, err := examine(file.Name()); err != nil || found.Layered {
-		return problem.Input(Shown(address)+" is neither a whole qcow2 nor a bootable raw disk", "use the URL of an image that is not compressed and has no backing file")
+		return problem.Input(Shown(address)+" is neither a whole qcow2 nor a bootable raw disk",
+			"use the URL of an image that is not compressed and has no backing file")
 	}
 	return file.CloseAtomicallyReplace()
 }
@@ -113,20 +115,22 @@ func download(ctx context.Context, address string, to io.Writer, progress func(d
 		return fmt.Errorf("the server says %d %s", response.StatusCode, http.StatusText(response.StatusCode))
 	}
 	var done int64
-	_, err = io.Copy(io.MultiWriter(to, watcher(func(length int) {
+	report := progressWriter(func(length int) {
 		stall.Reset(stallLimit)
 		done += int64(length)
 		progress(done, response.ContentLength)
-	})), response.Body)
+	})
+	_, err = io.Copy(io.MultiWriter(to, report), response.Body)
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return errors.New("the connection broke off")
 	}
 	return cmp.Or(context.Cause(ctx), err)
 }
 
-type watcher func(length int)
+// progressWriter reports the length of each write, and discards the data.
+type progressWriter func(length int)
 
-func (w watcher) Write(data []byte) (int, error) {
+func (w progressWriter) Write(data []byte) (int, error) {
 	w(len(data))
 	return len(data), nil
 }

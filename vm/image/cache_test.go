@@ -42,10 +42,14 @@ func TestOnlyAWholeCheckedImageEntersTheCache(t *testing.T) {
 		err := cache.Fetch(t.Context(), server.URL+c.path, c.checksum, func(done, _ int64) { told = done })
 		if c.want == "" {
 			files, _ := os.ReadDir(string(cache))
-			if saved, _ := os.ReadFile(cache.Path(c.checksum)); err != nil || string(saved) != string(content) || len(files) != 1 || told != int64(len(content)) {
+			saved, _ := os.ReadFile(cache.Path(c.checksum))
+			if err != nil || string(saved) != string(content) || len(files) != 1 || told != int64(len(content)) {
 				t.Errorf("%+v: %v, with %v and progress up to %d", c, err, files, told)
 			}
-		} else if left, _ := os.ReadDir(parent); err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "secret") || len(left) > 0 {
+			continue
+		}
+		left, _ := os.ReadDir(parent)
+		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "secret") || len(left) > 0 {
 			t.Errorf("%+v: %v, leaving %v", c, err, left)
 		}
 	}

@@ -25,7 +25,7 @@ import (
 // Image is a base image on this machine.
 type Image struct {
 	vm.Image
-	// Size is what a guest sees.
+	// Size is the disk's size in bytes, as a guest sees it.
 	Size uint64
 	// Fingerprint changes when the file is replaced by another image, which
 	// would corrupt the overlays made from it.
@@ -34,7 +34,8 @@ type Image struct {
 	Readable bool
 	// Layered is true for a qcow2 that has a backing file of its own.
 	Layered bool
-	// BIOSOnly has no EFI system partition, and UEFIOnly no boot sector.
+	// BIOSOnly is true for a disk without an EFI system partition, and UEFIOnly for one without BIOS boot
+	// code.
 	BIOSOnly, UEFIOnly bool
 }
 
@@ -68,6 +69,7 @@ func unreadable(path string, err error) error {
 	return problem.Input(fmt.Sprintf("cannot read the image %s: %v", path, err), "check the path, and run hydra with sudo")
 }
 
+// examine reads an image's format, size and fingerprint.
 func examine(path string) (*Image, error) {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return nil, problem.Input("the image "+path+" is not a file", "give the path of a qcow2 or raw disk image")
@@ -81,7 +83,7 @@ func examine(path string) (*Image, error) {
 	const sector = 512
 	switch {
 	case len(head) >= sector && bytes.HasPrefix(head, qcow2Magic):
-		if !hasSoundHeader(head) {
+		if !hasValidHeader(head) {
 			return nil, problem.Input("the image "+path+" has a damaged qcow2 header", "download it again, or see `qemu-img check`")
 		}
 		image.Format, image.Size = "qcow2", binary.BigEndian.Uint64(head[24:])
@@ -93,8 +95,8 @@ func examine(path string) (*Image, error) {
 	return image, nil
 }
 
-// readEnds keeps a plan quick on large images. The head holds the tables that
-// differ between any two builds.
+// readEnds returns a file's size and its first and last MiB. Reading no more keeps a plan quick on large
+// images, and the head holds the tables that differ between any two builds.
 func readEnds(path string) (size int64, head, tail []byte, err error) {
 	const length = 1 << 20
 	file, err := os.Open(path)
@@ -111,7 +113,8 @@ func readEnds(path string) (size int64, head, tail []byte, err error) {
 	return size, head, tail, errors.Join(headErr, tailErr)
 }
 
-// canRead goes by mode bits alone. Missing an ACL costs only a copy of the image.
+// canRead says whether an account can reach and read a file, by the mode bits alone. If an ACL would allow
+// it, the only cost is a needless copy of the image.
 func canRead(account vm.Account, path string) bool {
 	const read, search = 4, 1
 	for need := fs.FileMode(read); account.UID != 0; path, need = filepath.Dir(path), search {

@@ -73,7 +73,11 @@ func TestAMissingImageNamesWhereItWasSought(t *testing.T) {
 }
 
 func TestThePartitionTableShowsTheFirmware(t *testing.T) {
-	for _, c := range []struct{ bootCode, esp, biosOnly, uefiOnly bool }{{true, false, true, false}, {true, true, false, false}, {false, true, false, true}} {
+	for _, c := range []struct{ bootCode, esp, biosOnly, uefiOnly bool }{
+		{bootCode: true, biosOnly: true},
+		{bootCode: true, esp: true},
+		{esp: true, uefiOnly: true},
+	} {
 		disk := make([]byte, 1<<20)
 		copy(disk[510:], "\x55\xaaEFI PART")
 		if c.bootCode {

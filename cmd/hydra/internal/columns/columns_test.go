@@ -30,3 +30,23 @@ func TestWhatDoesNotFitGoesBelowItsRow(t *testing.T) {
 		}
 	}
 }
+
+func TestAWideCharacterTakesTwoColumns(t *testing.T) {
+	rows := [][]string{{"東京都", "up"}, {"Bonn", "up"}}
+	for width, want := range map[int]string{
+		10: "東京都  up\nBonn    up\n",
+		9:  "東京都\n    up\nBonn\n    up\n",
+	} {
+		if got := Fit(nil, rows, width); got != want {
+			t.Errorf("in %d columns:\n%s", width, got)
+		}
+	}
+}
+
+func TestARowsLastCellDoesNotWidenItsColumn(t *testing.T) {
+	rows := [][]string{{"a", "b", "c"}, {"long", "a whole sentence"}, {"a", "bb", "c"}}
+	const want = "a     b  c\nlong  a whole sentence\na     bb  c\n"
+	if got := Fit(nil, rows, 0); got != want {
+		t.Errorf("got:\n%s", got)
+	}
+}

@@ -17,14 +17,14 @@ import (
 	"hydra/cmd/hydra/internal/screen"
 )
 
-// Display is safe for concurrent use.
+// Display shows the progress of one command. It is safe for concurrent use.
 type Display struct {
 	mu  sync.Mutex
 	out io.Writer
 	// live is nil unless out is a terminal.
 	live  *mpb.Progress
 	lines map[string]*line
-	// begun holds each subject's unfinished message, so a plain log says it once.
+	// begun holds the unfinished message of each VM and of the host, so that it is printed only once.
 	begun     map[string]string
 	transfers map[string]*transfer
 }
@@ -62,6 +62,7 @@ func (d *Display) Report(vm, message string, finished bool) {
 	}
 }
 
+// logOnce prints a message as a plain line, unless it was printed when its step began.
 func (d *Display) logOnce(out io.Writer, vm, message string, finished bool) {
 	said := d.begun[vm] == message
 	d.begun[vm] = message
@@ -77,6 +78,7 @@ func (d *Display) logOnce(out io.Writer, vm, message string, finished bool) {
 	}
 }
 
+// lineOf returns a VM's live line, which it starts with this message if there is none.
 func (d *Display) lineOf(vm, message string) *line {
 	if known := d.lines[vm]; known != nil {
 		return known

@@ -8,7 +8,8 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 )
 
-// transfer is a bar on a terminal, and a line for each tenth anywhere else.
+// transfer is a download under way. A terminal shows it as a bar, and any other stream as a line for each
+// tenth.
 type transfer struct {
 	bar    *mpb.Bar
 	tenths int64

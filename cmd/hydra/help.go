@@ -2,9 +2,10 @@ package main
 
 import (
 	"cmp"
-	"fmt"
+	"io"
 	"slices"
 	"strings"
+	"text/template"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -12,12 +13,30 @@ import (
 	"hydra/cmd/hydra/internal/screen"
 )
 
-// addHelp gives a finished tree of commands help that fits the terminal.
-func addHelp(root *cobra.Command) {
-	root.SetHelpFunc(func(cmd *cobra.Command, _ []string) {
-		out := cmd.OutOrStdout()
-		fmt.Fprint(out, helpText(cmd, screen.ProseWidth(screen.Width(out))))
+// helpTemplate is the help of every command. The examples are not wrapped, so that they can be pasted.
+const helpTemplate = `{{$width := proseWidth .OutOrStdout}}{{reflow (description .) $width}}
+Usage:
+  {{usage .}} [flags]
+
+Examples:
+{{.Example}}
+{{with commands .}}
+Commands:
+{{definitions . $width}}{{end}}
+Flags:
+{{definitions (flags .) $width}}`
+
+func init() {
+	cobra.AddTemplateFuncs(template.FuncMap{
+		"description": descriptionOf, "usage": usageOf, "commands": commandDefinitions, "flags": flagDefinitions,
+		"reflow": screen.Reflow, "definitions": screen.Definitions,
+		"proseWidth": func(out io.Writer) int { return screen.ProseWidth(screen.Width(out)) },
 	})
+}
+
+// addHelp gives every command its help. It must be called after all commands are added.
+func addHelp(root *cobra.Command) {
+	root.SetHelpTemplate(helpTemplate)
 	eachCommand(root, func(cmd *cobra.Command) {
 		cmd.Flags().BoolP("help", "h", false, "show this help")
 		if cmd.Example == "" {
@@ -26,7 +45,7 @@ func addHelp(root *cobra.Command) {
 	})
 }
 
-// eachCommand visits the commands that people see, each before its own.
+// eachCommand visits a command and then all below it, except hidden ones.
 func eachCommand(cmd *cobra.Command, visit func(*cobra.Command)) {
 	visit(cmd)
 	for _, child := range subcommands(cmd) {
@@ -38,7 +57,7 @@ func subcommands(cmd *cobra.Command) []*cobra.Command {
 	return slices.DeleteFunc(slices.Clone(cmd.Commands()), func(child *cobra.Command) bool { return !child.IsAvailableCommand() })
 }
 
-// firstExamples gives a group one example of each of its commands.
+// firstExamples returns the first example of each command in a group.
 func firstExamples(group *cobra.Command) string {
 	var lines []string
 	for _, child := range subcommands(group) {
@@ -71,7 +90,7 @@ func newHelpCommand() *cobra.Command {
 	}
 }
 
-// usageOf says of a group that a command must follow.
+// usageOf returns a command's usage line without its flags. That of a group ends in COMMAND.
 func usageOf(cmd *cobra.Command) string {
 	if cmd.HasAvailableSubCommands() {
 		return cmd.CommandPath() + " COMMAND"
@@ -81,61 +100,25 @@ func usageOf(cmd *cobra.Command) string {
 
 func descriptionOf(cmd *cobra.Command) string { return cmp.Or(cmd.Long, cmd.Short+".") }
 
-func helpText(cmd *cobra.Command, width int) string {
-	text := reflow(descriptionOf(cmd), width) + "\nUsage:\n  " + usageOf(cmd) + " [flags]\n"
-	// An example stays on one line, to be pasted.
-	text += "\nExamples:\n" + cmd.Example + "\n"
-	var commands, flags [][2]string
+func commandDefinitions(cmd *cobra.Command) (list []screen.Definition) {
 	for _, child := range subcommands(cmd) {
-		commands = append(commands, [2]string{child.Name(), child.Short})
+		list = append(list, screen.Definition{Term: child.Name(), Meaning: child.Short})
 	}
-	if len(commands) > 0 {
-		text += "\nCommands:\n" + definitions(commands, width)
-	}
+	return list
+}
+
+func flagDefinitions(cmd *cobra.Command) (list []screen.Definition) {
 	for _, flag := range slices.Concat(listed(cmd.LocalFlags()), listed(cmd.InheritedFlags())) {
-		indent := map[bool]string{true: "    "}[flag.Shorthand == ""]
-		flags = append(flags, [2]string{indent + spellingOf(flag), meaningOf(flag)})
+		term := spellingOf(flag)
+		if flag.Shorthand == "" {
+			term = "    " + term // lines it up with the long name in "-o, --output"
+		}
+		list = append(list, screen.Definition{Term: term, Meaning: meaningOf(flag)})
 	}
-	return text + "\nFlags:\n" + definitions(flags, width)
+	return list
 }
 
-// reflow fills paragraphs. One that is indented is a list of terms, each two
-// spaces or more before its meaning.
-func reflow(text string, width int) string {
-	var paragraphs []string
-	for paragraph := range strings.SplitSeq(text, "\n\n") {
-		if !strings.HasPrefix(paragraph, " ") {
-			paragraphs = append(paragraphs, screen.Flow(strings.Fields(paragraph), "", "", width))
-			continue
-		}
-		var list [][2]string
-		for line := range strings.Lines(paragraph) {
-			term, meaning, _ := strings.Cut(strings.TrimSpace(line), "  ")
-			list = append(list, [2]string{term, meaning})
-		}
-		paragraphs = append(paragraphs, definitions(list, width))
-	}
-	return strings.Join(paragraphs, "\n")
-}
-
-// definitions puts each meaning beside its term or, if that leaves little room, below it.
-func definitions(list [][2]string, width int) string {
-	const leastRoom, below = 30, "        "
-	column := 0
-	for _, entry := range list {
-		column = max(column, len(entry[0])+4)
-	}
-	var out strings.Builder
-	for _, entry := range list {
-		if words := strings.Fields(entry[1]); width-column < leastRoom {
-			out.WriteString("  " + entry[0] + "\n" + screen.Flow(words, below, below, width))
-		} else {
-			out.WriteString(screen.Flow(words, fmt.Sprintf("  %-*s", column-2, entry[0]), strings.Repeat(" ", column), width))
-		}
-	}
-	return out.String()
-}
-
+// listed returns the flags of a set that are not hidden.
 func listed(set *pflag.FlagSet) (flags []*pflag.Flag) {
 	set.VisitAll(func(flag *pflag.Flag) {
 		if !flag.Hidden {
@@ -145,7 +128,7 @@ func listed(set *pflag.FlagSet) (flags []*pflag.Flag) {
 	return flags
 }
 
-// spellingOf is such as "-o, --output FORMAT".
+// spellingOf returns a flag as it is typed, such as "-o, --output FORMAT".
 func spellingOf(flag *pflag.Flag) string {
 	text := strings.TrimSpace("--" + flag.Name + " " + placeholderOf(flag))
 	if flag.Shorthand != "" {
@@ -162,7 +145,7 @@ func meaningOf(flag *pflag.Flag) string {
 	return text
 }
 
-// defaultOf is empty for a flag that is off or unset.
+// defaultOf returns a flag's default for the help, or "" if the flag is off or unset by default.
 func defaultOf(flag *pflag.Flag) string {
 	if slices.Contains([]string{"false", "[]", "0", "0s"}, flag.DefValue) {
 		return ""

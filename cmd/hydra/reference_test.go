@@ -11,11 +11,13 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"hydra/cmd/hydra/internal/screen"
 )
 
 const regenerate = "`go test ./cmd/hydra -update`"
 
-var update = flag.Bool("update", false, "rewrite docs/commands.md, and add what is new to the listings in api")
+var update = flag.Bool("update", false, "rewrite docs/commands.md and the scripts' expected output, and add what is new to api/")
 
 func TestTheCommandReferenceIsCurrent(t *testing.T) {
 	const page = "../../docs/commands.md"
@@ -31,10 +33,13 @@ func TestTheCommandReferenceIsCurrent(t *testing.T) {
 }
 
 func referencePage(root *cobra.Command) string {
-	page := "# Commands\n\nThis is every `--help`. " + regenerate + " generates this page.\n\n| Command | Does |\n|---|---|\n"
+	page := "# Commands\n\nThis page holds the `--help` of every command. " + regenerate + " generates it.\n"
+	page += "\n| Command | Does |\n|---|---|\n"
 	commands := slices.DeleteFunc(everyCommand(root), (*cobra.Command).HasAvailableSubCommands)
 	for _, cmd := range commands {
-		page += fmt.Sprintf("| [`%s`](#%s) | %s |\n", strings.TrimPrefix(cmd.CommandPath(), "hydra "), strings.ReplaceAll(cmd.CommandPath(), " ", "-"), cmd.Short)
+		name := strings.TrimPrefix(cmd.CommandPath(), "hydra ")
+		anchor := strings.ReplaceAll(cmd.CommandPath(), " ", "-")
+		page += fmt.Sprintf("| [`%s`](#%s) | %s |\n", name, anchor, cmd.Short)
 	}
 	page += "\n## In every command\n\n| Word | Stands for |\n|---|---|\n"
 	for _, name := range slices.Sorted(maps.Keys(placeholders)) {
@@ -46,14 +51,15 @@ on its width. hydra asks nothing unless stdin is a terminal. [JSON and exit code
 `
 	for _, cmd := range commands {
 		own := slices.DeleteFunc(listed(cmd.LocalFlags()), func(flag *pflag.Flag) bool { return flag.Name == "help" })
-		page += fmt.Sprintf("\n## %s\n\n`%s`\n\n%s\n```sh\n%s\n```\n%s", cmd.CommandPath(), usageOf(cmd), markdownOf(cmd), unindented(cmd.Example), flagTable(own))
+		page += fmt.Sprintf("\n## %s\n\n`%s`\n\n%s\n", cmd.CommandPath(), usageOf(cmd), markdownOf(cmd))
+		page += "```sh\n" + unindented(cmd.Example) + "\n```\n" + flagTable(own)
 	}
 	return page
 }
 
-// markdownOf keeps a description's indented lists as blocks of code.
+// markdownOf returns a command's description as Markdown, with its indented lists as blocks of code.
 func markdownOf(cmd *cobra.Command) string {
-	return strings.ReplaceAll(reflow(descriptionOf(cmd), 110), "\n  ", "\n    ")
+	return strings.ReplaceAll(screen.Reflow(descriptionOf(cmd), 110), "\n  ", "\n    ")
 }
 
 func unindented(example string) string {

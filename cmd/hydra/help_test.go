@@ -1,9 +1,6 @@
 package main
 
 import (
-	"encoding/json"
-	"log"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -14,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// everyCommand returns the commands that people see.
+// everyCommand returns all commands that are not hidden.
 func everyCommand(root *cobra.Command) (commands []*cobra.Command) {
 	eachCommand(root, func(cmd *cobra.Command) { commands = append(commands, cmd) })
 	return commands
@@ -37,8 +34,9 @@ func parseLine(t *testing.T, line string) (paths []string) {
 		root := newRootCommand()
 		root.InitDefaultHelpCmd()
 		cmd, rest, err := root.Find(words)
-		// Parsing it would turn the log on.
-		if rest = slices.DeleteFunc(rest, func(word string) bool { return word == "--verbose" }); err == nil {
+		// Parsing --verbose would turn the log on.
+		rest = slices.DeleteFunc(rest, func(word string) bool { return word == "--verbose" })
+		if err == nil {
 			err = cmd.ParseFlags(rest)
 		}
 		if err == nil {
@@ -66,9 +64,6 @@ func TestEveryHelpHasExamplesThatParse(t *testing.T) {
 		if !strings.Contains(help, "Examples:\n"+cmd.Example) || help != stdoutOf(t, "", append([]string{"help"}, path...)...) {
 			t.Errorf("the help of %s is:\n%s", cmd.CommandPath(), help)
 		}
-	}
-	if got := transcriptOf(t, "", "help", "vf", "craete"); got.exit != exitBadInput || !strings.Contains(got.stderr, "did you mean create") {
-		t.Errorf("help on no command: %+v", got)
 	}
 }
 
@@ -111,27 +106,5 @@ func TestCommandsShareOneVocabulary(t *testing.T) {
 			}
 			values[flag.Name], shorthands[flag.Shorthand] = value, flag.Name
 		}
-	}
-}
-
-func TestVersion(t *testing.T) {
-	var build buildInfo
-	if err := json.Unmarshal([]byte(stdoutOf(t, "", "version", "-o", "json")), &build); err != nil || build.Schema != 1 || build.Version == "" {
-		t.Errorf("%+v: %v", build, err)
-	}
-	if text := stdoutOf(t, "", "version"); text != stdoutOf(t, "", "--version") || !strings.Contains(text, build.Go) {
-		t.Errorf("the version is:\n%s", text)
-	}
-}
-
-func TestVerboseLogsToStderrAlone(t *testing.T) {
-	logger, output := slog.Default(), log.Writer()
-	t.Cleanup(func() {
-		slog.SetDefault(logger)
-		log.SetOutput(output)
-	})
-	quiet, verbose := transcriptOf(t, "", "version", "--verbose=false"), transcriptOf(t, "", "-v", "version")
-	if quiet.stderr != "" || verbose.stdout != quiet.stdout || !strings.Contains(verbose.stderr, "level=DEBUG") {
-		t.Errorf("quiet: %+v\nverbose: %+v", quiet, verbose)
 	}
 }

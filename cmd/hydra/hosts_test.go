@@ -24,14 +24,7 @@ import (
 	"hydra/internal/remote"
 )
 
-// Under the name ssh, the test binary stands in for ssh and the host behind it.
-func TestMain(m *testing.M) {
-	if filepath.Base(os.Args[0]) == "ssh" {
-		os.Exit(standInHost(os.Args[len(os.Args)-2], os.Args[len(os.Args)-1]))
-	}
-	os.Exit(m.Run())
-}
-
+// standInHost plays ssh and the host behind it, and returns the exit status. The STANDIN_ variables set it up.
 func standInHost(name, command string) int {
 	delay, _ := time.ParseDuration(os.Getenv("STANDIN_DELAY"))
 	time.Sleep(delay)
@@ -41,8 +34,13 @@ func standInHost(name, command string) int {
 	}
 	dir := filepath.Dir(os.Getenv("STANDIN_SNAPSHOT"))
 	if !strings.Contains(command, remote.AgentCommand) {
-		machine := map[bool]string{true: "riscv64", false: os.Getenv("STANDIN_MACHINE")}[strings.HasPrefix(name, "odd")]
-		fmt.Printf("Welcome!\n%s\nsystem=Linux %s\nboot=%s\nuid=0\nchecksum=%s\n", supervise.Started, machine, strings.TrimSuffix(name, "-again"), os.Getenv("STANDIN_CHECKSUM"))
+		machine := os.Getenv("STANDIN_MACHINE")
+		if strings.HasPrefix(name, "odd") {
+			machine = "riscv64"
+		}
+		bootID := strings.TrimSuffix(name, "-again")
+		fmt.Printf("Welcome!\n%s\nsystem=Linux %s\nboot=%s\nuid=0\nchecksum=%s\n",
+			supervise.Started, machine, bootID, os.Getenv("STANDIN_CHECKSUM"))
 		return 0
 	}
 	answer := func(reply func(context.Context) (any, error)) remote.Handler {
@@ -64,13 +62,15 @@ func standInHost(name, command string) int {
 		text, err := os.ReadFile(os.Getenv("STANDIN_SNAPSHOT"))
 		return map[string]any{"stdout": text}, err
 	})
-	if remote.Serve(context.Background(), os.Stdin, os.Stdout, map[string]remote.Handler{"held": nothing, "up": nothing, remote.OpHydra: snapshot}) != nil {
+	handlers := map[string]remote.Handler{"held": nothing, "up": nothing, remote.OpHydra: snapshot}
+	if remote.Serve(context.Background(), os.Stdin, os.Stdout, handlers) != nil {
 		return 1
 	}
 	return 0
 }
 
-// withStandInHosts returns a lab file of these hosts.
+// withStandInHosts makes ssh reach stand-ins of these names, and returns the path of a lab file that lists
+// them.
 func withStandInHosts(t testing.TB, names ...string) string {
 	t.Helper()
 	dir := t.TempDir()
@@ -79,7 +79,14 @@ func withStandInHosts(t testing.TB, names ...string) string {
 	snapshot, err := capture.Record(fakehost.TwoGPUs())
 	var text bytes.Buffer
 	lab := "name: rack\nnetworks: {rdma: {subnet: 10.9.0.0/24}}\nhosts: {" + strings.Join(names, ": , ") + ": }"
-	if err := errors.Join(err, snapshot.Write(&text), os.WriteFile(dir+"/snapshot", text.Bytes(), 0o600), os.WriteFile(dir+"/lab.yaml", []byte(lab), 0o600), os.Symlink(self, dir+"/ssh")); err != nil {
+	err = errors.Join(
+		err,
+		snapshot.Write(&text),
+		os.WriteFile(dir+"/snapshot", text.Bytes(), 0o600),
+		os.WriteFile(dir+"/lab.yaml", []byte(lab), 0o600),
+		os.Symlink(self, dir+"/ssh"),
+	)
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Setenv("PATH", dir)
@@ -166,11 +173,13 @@ func TestTheReferenceLabPlans(t *testing.T) {
 	}
 	output, _ = hydra("plan")
 	for _, host := range []string{"chimera", "cerberus"} {
-		if !regexp.MustCompile(host + `: GeForce cards have no GPUDirect RDMA, .* will stage through host memory`).MatchString(output) {
+		note := regexp.MustCompile(host + `: GeForce cards have no GPUDirect RDMA, .* will stage through host memory`)
+		if !note.MatchString(output) {
 			t.Errorf("nothing is said of the GPUs of %s:\n%s", host, output)
 		}
 	}
-	if output, _ = hydra("doctor"); strings.Count(output, "\n== ") != 2 || !strings.Contains(output, "host-staged") {
+	output, _ = hydra("doctor")
+	if strings.Count(output, "\n== ") != 2 || !strings.Contains(output, "host-staged") {
 		t.Error(output)
 	}
 
@@ -178,7 +187,8 @@ func TestTheReferenceLabPlans(t *testing.T) {
 	if len(ports) != 1 || os.WriteFile(ports[0], []byte("InfiniBand\n"), 0o600) != nil {
 		t.Fatal(ports)
 	}
-	if output, status := hydra("plan"); status != exitBadInput || !strings.Contains(output, "hydra would be on Ethernet and chimera on InfiniBand") {
+	output, status := hydra("plan")
+	if status != exitBadInput || !strings.Contains(output, "hydra would be on Ethernet and chimera on InfiniBand") {
 		t.Errorf("exit status %d: %s", status, output)
 	}
 }
@@ -197,7 +207,8 @@ func BenchmarkDoctorOn32HostsAgainstOne(b *testing.B) {
 			var out bytes.Buffer
 			start := time.Now()
 			run(b.Context(), []string{"doctor", lab}, nil, &out, &out)
-			if took[i] += time.Since(start); strings.Count(out.String(), "Role: ") != 1+31*i {
+			took[i] += time.Since(start)
+			if strings.Count(out.String(), "Role: ") != 1+31*i {
 				b.Fatal(&out)
 			}
 		}
@@ -218,8 +229,12 @@ func TestTheDocumentedHealthCheckDrainsOnlyAFailingNode(t *testing.T) {
 		t.Fatalf("exit status %d: %s", status, report)
 	}
 	for status, want := range []string{"^$", `^update NodeName=n1 State=DRAIN Reason=hydra: [a-z0-9,-]+\n$`} {
-		const standIns = `report=$1 status=$2; hydra() { printf %s "$report"; return "$status"; }; scontrol() { echo "$@"; }; SLURMD_NODENAME=n1` + "\n"
-		output, err := exec.CommandContext(t.Context(), "sh", "-c", standIns+string(script[1]), "sh", report, fmt.Sprint(status)).CombinedOutput()
+		const standIns = `report=$1 status=$2 SLURMD_NODENAME=n1
+			hydra() { printf %s "$report"; return "$status"; }
+			scontrol() { echo "$@"; }
+		`
+		sh := exec.CommandContext(t.Context(), "sh", "-c", standIns+string(script[1]), "sh", report, fmt.Sprint(status))
+		output, err := sh.CombinedOutput()
 		if err != nil || !regexp.MustCompile(want).Match(output) {
 			t.Errorf("after exit status %d: %s, %v", status, output, err)
 		}

@@ -13,9 +13,9 @@ import (
 	"testing"
 )
 
-// holdTo compares lines with a listing in api. -update only adds to it, so that
+// checkListing compares lines with a listing in the api folder. -update only adds to the listing, so that
 // breaking a promise takes an edit by hand.
-func holdTo(t *testing.T, name string, lines []string) {
+func checkListing(t *testing.T, name string, lines []string) {
 	t.Helper()
 	path := "../../api/" + name
 	text, _ := os.ReadFile(path)
@@ -60,7 +60,7 @@ func TestCommandsAndFlagsAreKept(t *testing.T) {
 			}
 		}
 	}
-	holdTo(t, "commands.txt", lines)
+	checkListing(t, "commands.txt", lines)
 }
 
 func TestTheGoAPIIsKept(t *testing.T) {
@@ -78,7 +78,7 @@ func TestTheGoAPIIsKept(t *testing.T) {
 			lines = append(lines, name+": "+line)
 		}
 	}
-	holdTo(t, "go.txt", lines)
+	checkListing(t, "go.txt", lines)
 }
 
 // unpromised packages cannot be under an internal folder, as several parts of hydra import them.
@@ -97,7 +97,7 @@ func publicPackages(t *testing.T) []string {
 	})
 }
 
-// compiled takes a package from the build cache, which building this test has filled.
+// compiled opens a package's export data in the build cache.
 func compiled(path string) (io.ReadCloser, error) {
 	file, err := exec.Command("go", "list", "-export", "-f", "{{.Export}}", path).Output()
 	if err != nil {
@@ -106,6 +106,7 @@ func compiled(path string) (io.ReadCloser, error) {
 	return os.Open(strings.TrimSpace(string(file)))
 }
 
+// exportsOf returns a line for each thing that a package exports.
 func exportsOf(pkg *types.Package) (lines []string) {
 	show := func(t types.Type) string { return types.TypeString(unnamed(t), types.RelativeTo(pkg)) }
 	for _, name := range slices.DeleteFunc(pkg.Scope().Names(), func(name string) bool { return !token.IsExported(name) }) {
@@ -123,13 +124,17 @@ func exportsOf(pkg *types.Package) (lines []string) {
 	return lines
 }
 
+// partsOf returns a line for a type, and one for each of its exported fields and methods.
 func partsOf(object *types.TypeName, show func(types.Type) string) (lines []string) {
 	head := "type " + object.Name() + " "
 	if fields, ok := object.Type().Underlying().(*types.Struct); ok {
 		lines = append(lines, head+"struct")
 		for i := range fields.NumFields() {
 			if field := fields.Field(i); field.Exported() {
-				name := map[bool]string{true: "embedded", false: field.Name()}[field.Embedded()]
+				name := field.Name()
+				if field.Embedded() {
+					name = "embedded"
+				}
 				lines = append(lines, strings.TrimSpace(fmt.Sprintf("%sstruct, %s %s %s", head, name, show(field.Type()), fields.Tag(i))))
 			}
 		}
@@ -139,7 +144,8 @@ func partsOf(object *types.TypeName, show func(types.Type) string) (lines []stri
 	for selection := range types.NewMethodSet(types.NewPointer(object.Type())).Methods() {
 		if method := selection.Obj().(*types.Func); method.Exported() && len(selection.Index()) == 1 {
 			signature := method.Signature()
-			lines = append(lines, fmt.Sprintf("method (%s) %s%s", show(signature.Recv().Type()), method.Name(), strings.TrimPrefix(show(signature), "func")))
+			parameters := strings.TrimPrefix(show(signature), "func")
+			lines = append(lines, fmt.Sprintf("method (%s) %s%s", show(signature.Recv().Type()), method.Name(), parameters))
 		}
 	}
 	return lines

@@ -9,9 +9,10 @@ import (
 
 func newCompletionCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:       "completion bash|zsh|fish",
-		Short:     "Print a shell's completion script",
-		Long:      "Print a shell's completion script. It completes commands and flags, and this host's PFs, GPUs, interfaces, VMs and labs.",
+		Use:   "completion bash|zsh|fish",
+		Short: "Print a shell's completion script",
+		Long: "Print a shell's completion script. " +
+			"It completes commands and flags, and this host's PFs, GPUs, interfaces, VMs and labs.",
 		Example:   "  source <(hydra completion bash)\n  hydra completion fish > ~/.config/fish/completions/hydra.fish",
 		ValidArgs: []string{"bash", "zsh", "fish"},
 		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),

@@ -16,7 +16,7 @@ import (
 	"hydra/vm"
 )
 
-// Someone is waiting at the Tab key, so a slow libvirt is passed over.
+// completionTimeout is how long completion waits for libvirt. It is short because the user has pressed Tab.
 const completionTimeout = time.Second
 
 // offer keeps the candidates that start with prefix. A tab in one starts its description.
@@ -29,7 +29,7 @@ func completeFiles(*cobra.Command, []string, string) ([]string, cobra.ShellCompD
 	return nil, cobra.ShellCompDirectiveDefault
 }
 
-// hardwareOf is empty if this host cannot be read.
+// hardwareOf returns this host's topology, or an empty one if it cannot be read.
 func hardwareOf(cmd *cobra.Command) *topology.Host {
 	if hardware, err := new(source).topology(cmd); err == nil {
 		return hardware
@@ -68,7 +68,8 @@ func completeDevices(cmd *cobra.Command, _ []string, prefix string) ([]string, c
 	return offer(prefix, deviceNames(hardwareOf(cmd), prefix))
 }
 
-// deviceNames leaves out VFs, which may be hundreds, until their PF and a slash are typed.
+// deviceNames returns the candidates for a DEVICE. It leaves out VFs, which may be hundreds, until their PF
+// and a slash are typed.
 func deviceNames(hardware *topology.Host, prefix string) []string {
 	if pf, _, ok := strings.Cut(prefix, "/"); ok {
 		return indexesOf(hardware, pf, pf+"/")
@@ -80,6 +81,7 @@ func completeIndexes(cmd *cobra.Command, args []string, prefix string) ([]string
 	return offer(prefix, indexesOf(hardwareOf(cmd), args[len(args)-1], ""))
 }
 
+// indexesOf returns the index of each VF of the named PF, each with before in front of it.
 func indexesOf(hardware *topology.Host, name, before string) (candidates []string) {
 	if pf := (&host.State{Topology: hardware}).Find(name); pf != nil && pf.SRIOV != nil {
 		for index := range pf.SRIOV.VFs {
@@ -109,7 +111,7 @@ func completeInterfaces(_ *cobra.Command, _ []string, prefix string) ([]string, 
 	return offer(prefix, names)
 }
 
-// domainsOf is empty without libvirt.
+// domainsOf returns libvirt's domains with their labels, or none if libvirt does not answer in time.
 func domainsOf(cmd *cobra.Command) map[string]*vm.Label {
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()

@@ -45,7 +45,9 @@ func newDownCommand() *cobra.Command {
 			defer cluster.Close()
 			down = cluster.Down
 		}
-		teardown, err := withProgress(cmd, options, func(options labs.Options) (*labs.Teardown, error) { return down(cmd.Context(), options) })
+		teardown, err := withProgress(cmd, options, func(options labs.Options) (*labs.Teardown, error) {
+			return down(cmd.Context(), options)
+		})
 		if err != nil {
 			return err
 		}

@@ -15,6 +15,7 @@ import (
 	"hydra/labs"
 )
 
+// newAgentCommand returns the hidden command that another hydra starts here over ssh.
 func newAgentCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    remote.AgentCommand,
@@ -33,19 +34,26 @@ func parallelFlag(cmd *cobra.Command) {
 	cmd.Flags().Uint("parallel", 32, "how many of a lab's hosts to work on at once")
 }
 
-// Which of a lab's hosts a command needs.
+// These say which of a lab's hosts a command needs. They are the values of connect's argument partial.
 const (
 	everyHost       = false
 	hostsThatAnswer = true
 )
 
+// connect connects to a lab's hosts, and shows the progress of that.
 func connect(cmd *cobra.Command, lab *labs.Lab, partial bool) (*labs.Cluster, error) {
 	parallel, _ := cmd.Flags().GetUint("parallel")
 	return withProgress(cmd, labs.Options{}, func(options labs.Options) (*labs.Cluster, error) {
-		return lab.Connect(cmd.Context(), labs.ConnectOptions{Program: ownProgram, Parallel: int(parallel), Partial: partial, Progress: options.Progress})
+		return lab.Connect(cmd.Context(), labs.ConnectOptions{
+			Program:  ownProgram,
+			Parallel: int(parallel),
+			Partial:  partial,
+			Progress: options.Progress,
+		})
 	})
 }
 
+// withCluster calls use while it is connected to a lab's hosts.
 func withCluster[T any](cmd *cobra.Command, lab *labs.Lab, partial bool, use func(*labs.Cluster) (T, error)) (none T, err error) {
 	cluster, err := connect(cmd, lab, partial)
 	if err != nil {
@@ -63,7 +71,7 @@ type destination struct{ value *string }
 func (d destination) String() string { return *d.value }
 func (d destination) Type() string   { return "HOST" }
 
-// Set refuses "", which an unset shell variable would turn into this host.
+// Set takes the flag's value. It refuses "", so that an unset shell variable cannot select this host.
 func (d destination) Set(text string) error {
 	if text == "" || strings.HasPrefix(text, "-") {
 		return errors.New("name a machine, such as gpu1 or admin@gpu1")
@@ -78,6 +86,7 @@ func hostFlag(cmd *cobra.Command) *string {
 	return host
 }
 
+// withAgent starts hydra on another machine, copying it there if need be, and calls use while it runs.
 func withAgent[T any](cmd *cobra.Command, destination string, use func(*remote.Agent) (T, error)) (none T, err error) {
 	program, err := remote.ReadProgram(ownProgram)
 	if err != nil {
@@ -118,7 +127,7 @@ func argsOf(ctx context.Context) (args []string) {
 	return args
 }
 
-// forward runs a command line on another machine, and ends as it does.
+// forward runs a command line on another machine, and passes on its output and exit status.
 func forward(cmd *cobra.Command, destination string, args []string) error {
 	exitCode, err := withAgent(cmd, destination, func(agent *remote.Agent) (int, error) {
 		stdout, exitCode, err := agent.Hydra(cmd.Context(), cmd.ErrOrStderr(), args...)
@@ -133,7 +142,7 @@ func forward(cmd *cobra.Command, destination string, args []string) error {
 	return exitWith(exitCode)
 }
 
-// forwardable gives --host to a command that reads no file of this machine.
+// forwardable adds --host to a command, which must read no file of this machine.
 func forwardable(cmd *cobra.Command) {
 	host, here := hostFlag(cmd), cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -147,7 +156,8 @@ func forwardable(cmd *cobra.Command) {
 	}
 }
 
-// forwardLab puts the lab's name in place of what was given, which may be a file.
+// forwardLab runs a lab's command on one of its hosts. It passes the lab's name in place of the given
+// argument, which may be a file that the host does not have.
 func forwardLab(cmd *cobra.Command, lab *labs.Lab, host, given, name string) error {
 	if lab != nil {
 		host = lab.Destination(host)

@@ -15,7 +15,7 @@ import (
 	"hydra/labs"
 )
 
-// resolveLab takes a lab's file or its name. The lab is nil for a name.
+// resolveLab reads a LAB argument, which is a lab's file or its name. For a name, lab is nil.
 func resolveLab(argument string) (name string, lab *labs.Lab, err error) {
 	if argument != "" && !strings.ContainsAny(argument, "/.") && !isFile(argument) {
 		return argument, nil, nil
@@ -49,6 +49,7 @@ func progressTo(display *progress.Display) func(labs.Event) {
 	}
 }
 
+// onHost puts a host's name in front of text, unless the name is empty.
 func onHost(host, text string) string { return strings.TrimPrefix(host+": "+text, ": ") }
 
 func dryRunFlag(cmd *cobra.Command, target *bool) {

@@ -22,7 +22,7 @@ const (
 // ownProgram is this binary, even if its file has been replaced since it started.
 const ownProgram = "/proc/self/exe"
 
-// exitStatus passes on that of another program, which has said what went wrong.
+// exitStatus is an error that only sets hydra's exit status. What went wrong has been printed already.
 type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
@@ -41,6 +41,7 @@ func main() {
 	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
+// run runs one command line, and returns the exit status.
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := newRootCommand()
 	root.SetArgs(args)

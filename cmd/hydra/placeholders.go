@@ -15,28 +15,69 @@ type placeholder struct {
 }
 
 var placeholders = map[string]placeholder{
-	"COMMAND":     {"A program in the guest with its arguments or, after a group such as `hydra vf`, one of its commands", cobra.NoFileCompletions},
-	"DEVICE":      {"A VF, PF or GPU, as `hydra vm attach` explains", completeDevices},
-	"FILE":        {"A file's path", completeFiles},
-	"GPU":         {"A GPU's PCI address, with or without its domain", completeGPUs},
-	"HOST":        {"Another host, as ssh takes it", cobra.NoFileCompletions},
-	"INDEX":       {"A VF's number on its PF, from 0", completeIndexes},
-	"LAB":         {"A lab file. `status`, `verify` and `down` also take a lab's name.", completeLabs},
-	"NETDEV":      {"A network interface", completeInterfaces},
-	"PEER":        {"The host to measure against, as ssh takes it", cobra.NoFileCompletions},
-	"PF":          {"A NIC, by its interface, its RDMA device or its PCI address", completePFs},
-	"RDMA_DEVICE": {"An RDMA device, such as `mlx5_0`", completeRDMADevices},
-	"SRC":         {"A capture of a machine, or `-` for one on stdin", completeFiles},
-	"VM":          {"A libvirt domain; a lab's is named LAB-VM. `vm exec`, `ssh` and `console` also take its name in the lab file, and `vm xml` only that.", completeVMs},
+	"COMMAND": {
+		meaning:  "A program in the guest with its arguments or, after a group such as `hydra vf`, one of its commands",
+		complete: cobra.NoFileCompletions,
+	},
+	"DEVICE": {
+		meaning:  "A VF, PF or GPU, as `hydra vm attach` explains",
+		complete: completeDevices,
+	},
+	"FILE": {
+		meaning:  "A file's path",
+		complete: completeFiles,
+	},
+	"GPU": {
+		meaning:  "A GPU's PCI address, with or without its domain",
+		complete: completeGPUs,
+	},
+	"HOST": {
+		meaning:  "Another host, as ssh takes it",
+		complete: cobra.NoFileCompletions,
+	},
+	"INDEX": {
+		meaning:  "A VF's number on its PF, from 0",
+		complete: completeIndexes,
+	},
+	"LAB": {
+		meaning:  "A lab file. `status`, `verify` and `down` also take a lab's name.",
+		complete: completeLabs,
+	},
+	"NETDEV": {
+		meaning:  "A network interface",
+		complete: completeInterfaces,
+	},
+	"PEER": {
+		meaning:  "The host to measure against, as ssh takes it",
+		complete: cobra.NoFileCompletions,
+	},
+	"PF": {
+		meaning:  "A NIC, by its interface, its RDMA device or its PCI address",
+		complete: completePFs,
+	},
+	"RDMA_DEVICE": {
+		meaning:  "An RDMA device, such as `mlx5_0`",
+		complete: completeRDMADevices,
+	},
+	"SRC": {
+		meaning:  "A capture of a machine, or `-` for one on stdin",
+		complete: completeFiles,
+	},
+	"VM": {
+		meaning: "A libvirt domain; a lab's is named LAB-VM. " +
+			"`vm exec`, `ssh` and `console` also take its name in the lab file, and `vm xml` only that.",
+		complete: completeVMs,
+	},
 }
 
-// flagPlaceholders is for the flags whose Go type says too little.
+// flagPlaceholders names the values of those flags whose Go type, such as string, would tell the user too
+// little.
 var flagPlaceholders = map[string]string{
 	"baseline": "FILE", "device": "RDMA_DEVICE", "gpu": "GPU", "host": "HOST", "output": "FORMAT", "parallel": "N",
 	"peer-device": "RDMA_DEVICE", "peer-gpu": "GPU",
 }
 
-// placeholderOf is empty for a flag that takes no value.
+// placeholderOf returns the word that stands for a flag's value, or "" for a flag that takes none.
 func placeholderOf(flag *pflag.Flag) string {
 	if flag.NoOptDefVal != "" {
 		return ""
@@ -51,9 +92,11 @@ func placeholderOf(flag *pflag.Flag) string {
 // argumentsOf returns a command's arguments in order, as its usage line names them.
 func argumentsOf(cmd *cobra.Command) (names []string) {
 	for _, word := range strings.Fields(cmd.Use)[1:] {
-		if word = strings.Trim(word, "[]."); word == "--" {
+		word = strings.Trim(word, "[].")
+		if word == "--" {
 			continue
-		} else if strings.HasPrefix(word, "-") {
+		}
+		if strings.HasPrefix(word, "-") {
 			break
 		}
 		names = append(names, word)

@@ -31,6 +31,7 @@ func newPlanCommand() *cobra.Command {
 	return cmd
 }
 
+// plan loads a lab file, and plans it for the capture, for the lab's hosts or for this host.
 func (s *source) plan(cmd *cobra.Command, file string) (*labs.Plan, error) {
 	lab, err := labs.Load(file)
 	if err != nil {
@@ -56,7 +57,9 @@ func writePlan(w io.Writer, format string, plan *labs.Plan) error {
 	writePlacement(w, plan)
 	fmt.Fprintln(w, "\nWhy:")
 	for _, placement := range plan.Placement {
-		fmt.Fprintf(w, "  %s %s: %s\n", cmp.Or(placement.VM, placement.Host), cmp.Or(placement.Interface, placement.GPU, placement.Network), placement.Reason)
+		owner := cmp.Or(placement.VM, placement.Host)
+		device := cmp.Or(placement.Interface, placement.GPU, placement.Network)
+		fmt.Fprintf(w, "  %s %s: %s\n", owner, device, placement.Reason)
 	}
 	fmt.Fprintln(w)
 	writeSummaries(w, summariesOf(plan.Steps))

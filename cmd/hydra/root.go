@@ -16,10 +16,17 @@ import (
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           programName(),
-		Short:         "Build GPU and RDMA labs on plain libvirt, and measure them",
-		Long:          "Build GPU and RDMA labs on plain libvirt, and measure them.\n\nResults go to stdout and progress to stderr. The exit code is 0 for done or passed, 1 for a failure, and 2 for bad usage or input.",
-		Example:       "  hydra topo\n  sudo hydra doctor\n  sudo hydra init > lab.yaml\n  sudo hydra up lab.yaml\n  sudo hydra verify lab.yaml\n  hydra help up",
+		Use:   programName(),
+		Short: "Build GPU and RDMA labs on plain libvirt, and measure them",
+		Long: "Build GPU and RDMA labs on plain libvirt, and measure them.\n\n" +
+			"Results go to stdout and progress to stderr. " +
+			"The exit code is 0 for done or passed, 1 for a failure, and 2 for bad usage or input.",
+		Example: `  hydra topo
+  sudo hydra doctor
+  sudo hydra init > lab.yaml
+  sudo hydra up lab.yaml
+  sudo hydra verify lab.yaml
+  hydra help up`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -38,7 +45,7 @@ func newRootCommand() *cobra.Command {
 	return root
 }
 
-// packagedName is the program's file in the packages, since Debian has another hydra.
+// packagedName is the program's name in the packages, because Debian has another program called hydra.
 const packagedName = "hydra-lab"
 
 func programName() string {
@@ -74,6 +81,7 @@ func noUnknownSubcommand(cmd *cobra.Command, args []string) error {
 	return fmt.Errorf("unknown command %q", args[0])
 }
 
+// withHelpHint marks an error as bad usage, and adds the command's usage line as its fix.
 func withHelpHint(cmd *cobra.Command, err error) error {
 	if err == nil {
 		return nil

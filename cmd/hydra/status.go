@@ -23,7 +23,7 @@ func newStatusCommand() *cobra.Command {
 	output := outputFlag(cmd, "text", "json")
 	parallelFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		// Beside a report, the error is that of the hosts that did not answer.
+		// If there is both a report and an error, the error names the hosts that did not answer.
 		report, err := statusOf(cmd, args)
 		if report == nil {
 			return err
@@ -69,7 +69,8 @@ func writeLabStatus(w io.Writer, lab labs.LabStatus) {
 	var rows [][]string
 	var problems []string
 	add := func(nic labs.NICStatus, state, management string) {
-		rows = append(rows, slices.Concat([]string{nic.Host, nic.VM, state}, placementCells(nic.Placement), []string{nic.RDMADevice, management}))
+		row := slices.Concat([]string{nic.Host, nic.VM, state}, placementCells(nic.Placement), []string{nic.RDMADevice, management})
+		rows = append(rows, row)
 		if !nic.Ready {
 			problems = append(problems, cmp.Or(nic.VM, nic.Host, "the host")+": "+nic.Problem)
 		}

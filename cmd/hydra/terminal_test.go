@@ -6,8 +6,8 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"unicode/utf8"
 
+	"github.com/charmbracelet/x/ansi"
 	"golang.org/x/sys/unix"
 )
 
@@ -67,7 +67,7 @@ func TestOutputFitsANarrowTerminal(t *testing.T) {
 			}
 			for line := range strings.SplitSeq(text, "\n") {
 				pasted := strings.HasPrefix(line, "  ") && invocation.MatchString(line) || strings.HasPrefix(line, "note:")
-				if utf8.RuneCountInString(line) > int(width) && !pasted {
+				if ansi.StringWidth(line) > int(width) && !pasted {
 					t.Errorf("hydra %v in %d columns: %s", args, width, line)
 				}
 			}

@@ -7,7 +7,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// verboseFlag acts as it is parsed, so no command's own hooks can hide it.
+// verboseFlag adds --verbose, which turns on the debug log. The flag acts as it is parsed, because cobra
+// would skip a hook on the root for a command that has its own.
 func verboseFlag(root *cobra.Command) {
 	root.PersistentFlags().BoolFuncP("verbose", "v", "log each call and change to stderr", func(text string) error {
 		on, err := strconv.ParseBool(text)

@@ -13,7 +13,7 @@ import (
 // The packages' build sets these with -ldflags=-X.
 var version, commit string
 
-// buildInfo is what this binary is. Commit is empty if it is unknown.
+// buildInfo describes this binary. Commit is empty if it is unknown.
 type buildInfo struct {
 	Schema   int    `json:"schema"`
 	Version  string `json:"version"`
@@ -34,14 +34,22 @@ func thisBuild() buildInfo {
 		}
 	}
 	return buildInfo{
-		Schema: 1, Version: strings.TrimPrefix(cmp.Or(version, module, "unknown"), "v"), Commit: cmp.Or(commit, settings["vcs.revision"]),
-		Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, NVML: settings["CGO_ENABLED"] == "1",
+		Schema:   1,
+		Version:  strings.TrimPrefix(cmp.Or(version, module, "unknown"), "v"),
+		Commit:   cmp.Or(commit, settings["vcs.revision"]),
+		Go:       runtime.Version(),
+		Platform: runtime.GOOS + "/" + runtime.GOARCH,
+		NVML:     settings["CGO_ENABLED"] == "1",
 	}
 }
 
 func (b buildInfo) String() string {
-	nvml := map[bool]string{true: "yes", false: "no, built without cgo"}[b.NVML]
-	return fmt.Sprintf("hydra %s\ncommit: %s\nbuilt with: %s for %s\nNVML: %s\n", b.Version, cmp.Or(b.Commit, "unknown"), b.Go, b.Platform, nvml)
+	nvml := "yes"
+	if !b.NVML {
+		nvml = "no, built without cgo"
+	}
+	return fmt.Sprintf("hydra %s\ncommit: %s\nbuilt with: %s for %s\nNVML: %s\n",
+		b.Version, cmp.Or(b.Commit, "unknown"), b.Go, b.Platform, nvml)
 }
 
 func newVersionCommand() *cobra.Command {
@@ -62,7 +70,8 @@ func newVersionCommand() *cobra.Command {
 	return cmd
 }
 
-// versionFlag stands in for cobra's, which would give only the first line.
+// versionFlag adds --version, which prints the same as `hydra version`. Cobra's own flag would print only the
+// first line.
 func versionFlag(root *cobra.Command) {
 	asked, otherwise := root.Flags().Bool("version", false, "show the version"), root.RunE
 	root.RunE = func(cmd *cobra.Command, args []string) error {

@@ -18,7 +18,8 @@ import (
 
 const guestNames = "VM is LAB-VM, or the VM's name alone if only one lab has it."
 
-// guestCommand makes a command whose words after the VM are the guest's, flags too.
+// guestCommand makes cmd find the guest that its first argument names, and call act. All words after that
+// argument, flags too, are the command for the guest.
 func guestCommand(cmd *cobra.Command, act func(g *labs.Guest, command []string) error) *cobra.Command {
 	cmd.Flags().SetInterspersed(false)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -31,6 +32,7 @@ func guestCommand(cmd *cobra.Command, act func(g *labs.Guest, command []string) 
 	return cmd
 }
 
+// guestWords returns the arguments after the VM, without a leading --.
 func guestWords(args []string) []string {
 	if len(args) > 1 && args[1] == "--" {
 		return args[2:]
@@ -66,6 +68,7 @@ func newVMExecCommand() *cobra.Command {
 	})
 }
 
+// relay prints a guest's output. For a terminal it removes control characters first.
 func relay(w io.Writer, output string) {
 	if isTerminalStream(w) {
 		output = text.Lines(output)
@@ -106,9 +109,10 @@ func newVMConsoleCommand() *cobra.Command {
 	})
 }
 
+// runAttached runs a program on hydra's own input and output, and passes on its exit status.
 func runAttached(cmd *cobra.Command, program *exec.Cmd) error {
 	program.Stdin, program.Stdout, program.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
-	// It must get the chance to put the terminal back.
+	// SIGTERM, unlike the default SIGKILL, lets the program restore the terminal.
 	program.Cancel = func() error { return program.Process.Signal(syscall.SIGTERM) }
 	program.WaitDelay = 3 * time.Second
 	err := program.Run()

@@ -8,38 +8,39 @@ import (
 	"hydra/gpudirect"
 )
 
-// Verify measures between every two ends of each network. Pairs that share no NIC
-// or GPU run at the same time.
+// Verify measures between every two endpoints of each network. Pairs that share no
+// NIC or GPU run at the same time.
 func (c *Cluster) Verify(ctx context.Context, options gpudirect.Options) (*gpudirect.Report, error) {
 	parts, ofHosts, err := c.parts(ctx, false, Options{})
 	if err := cmp.Or(ofHosts, err); err != nil {
 		return nil, err
 	}
-	found := make([][]*terminal, len(c.members))
+	found := make([][]*testEndpoint, len(c.members))
 	if err := c.each(func(m *member) error {
 		err := m.call(ctx, opTerminals, parts[m.index], &found[m.index], Options{})
-		for _, t := range found[m.index] {
-			m.adopt(t)
+		for _, e := range found[m.index] {
+			m.adopt(e)
 		}
 		return err
 	}); err != nil {
 		return nil, err
 	}
-	terminals := slices.Concat(found...)
+	endpoints := slices.Concat(found...)
 	options.Thresholds, options.Concurrent = c.lab.file.Thresholds, c.parallel
-	return measure(ctx, c.lab.Name(), terminals, everyPair(terminals), options)
+	return measurePairs(ctx, c.lab.Name(), endpoints, everyPair(endpoints), options)
 }
 
-// adopt makes a terminal's names unique among the hosts, and its commands run there.
-func (m *member) adopt(t *terminal) {
-	t.host = m.Name
-	t.Endpoint.Port = m.Name + "/" + cmp.Or(t.NIC.PF, t.NIC.Uplink, t.NIC.Interface)
-	if t.Endpoint.Card != "" {
-		t.Endpoint.Card = m.Name + "/" + t.Endpoint.Card
+// adopt prepares an endpoint that this host has reported. It makes the names of its port
+// and card unique in the cluster, and sends its commands to this host.
+func (m *member) adopt(e *testEndpoint) {
+	e.host = m.Name
+	e.Endpoint.Port = m.Name + "/" + cmp.Or(e.NIC.PF, e.NIC.Uplink, e.NIC.Interface)
+	if e.Endpoint.Card != "" {
+		e.Endpoint.Card = m.Name + "/" + e.Endpoint.Card
 	}
-	t.Endpoint.Run = func(ctx context.Context, command ...string) (string, int, error) {
+	e.Endpoint.Run = func(ctx context.Context, command ...string) (string, int, error) {
 		var reply execReply
-		err := m.call(ctx, opExec, execRequest{Domain: t.Domain, Command: command}, &reply, Options{})
+		err := m.call(ctx, opExec, execRequest{Domain: e.Domain, Command: command}, &reply, Options{})
 		return reply.Output, reply.ExitCode, cmp.Or(ctx.Err(), err)
 	}
 }

@@ -107,8 +107,8 @@ func (g inspected) run(ctx context.Context, command ...string) (string, int, err
 	return text.Lines(output.Stdout + output.Stderr), output.ExitCode, err
 }
 
-// terminal is one NIC of a guest or a host, as a test needs it.
-type terminal struct {
+// testEndpoint is one NIC of a guest or a host, as a test needs it.
+type testEndpoint struct {
 	Endpoint gpudirect.Endpoint
 	NIC      record.NIC
 	// Domain is empty for the host's own.
@@ -123,7 +123,7 @@ type terminal struct {
 }
 
 // guestTerminals holds a guest to the file, if there is one, and otherwise to its record.
-func (i *inspection) guestTerminals(g inspected, file *labfile.Lab) (terminals []*terminal) {
+func (i *inspection) guestTerminals(g inspected, file *labfile.Lab) (terminals []*testEndpoint) {
 	required := g.RequiresGPUDirect
 	if file != nil {
 		required = slices.ContainsFunc(file.VMs, func(spec *labfile.VM) bool { return spec.Name == g.Name && spec.Require.GPUDirect })
@@ -137,9 +137,9 @@ func (i *inspection) guestTerminals(g inspected, file *labfile.Lab) (terminals [
 	return terminals
 }
 
-func (i *inspection) guestTerminal(g inspected, nic record.NIC) *terminal {
+func (i *inspection) guestTerminal(g inspected, nic record.NIC) *testEndpoint {
 	port, trouble := g.port(nic)
-	t := &terminal{NIC: nic, Domain: g.Domain(), Trouble: trouble, Endpoint: gpudirect.Endpoint{
+	t := &testEndpoint{NIC: nic, Domain: g.Domain(), Trouble: trouble, Endpoint: gpudirect.Endpoint{
 		Name: g.Name, Address: nic.Address.Addr(), Device: port.Device, GIDIndex: port.GIDIndex, GPU: nic.GuestGPU, Port: nic.PF, Hydra: guestHydra, Run: g.run,
 		// What the guest has counts, not only what was planned for it.
 		Hardware: nic.Transport == record.Hardware && !port.Software,
@@ -151,10 +151,10 @@ func (i *inspection) guestTerminal(g inspected, nic record.NIC) *terminal {
 	return t
 }
 
-func (i *inspection) hostTerminal(name string, nic record.NIC) *terminal {
+func (i *inspection) hostTerminal(name string, nic record.NIC) *testEndpoint {
 	program, _ := os.Executable()
 	rail, err := rails.At(i.state, gpudirect.Endpoint{Name: name, Hydra: program}, nic.Address.Addr())
-	t := &terminal{NIC: nic, Endpoint: rail.Endpoint}
+	t := &testEndpoint{NIC: nic, Endpoint: rail.Endpoint}
 	if t.NIC.GPU = rail.GPU; err != nil {
 		t.Trouble = problem.Cause(err)
 	}

@@ -10,81 +10,109 @@ import (
 
 const repairFix = "see `hydra status`, and run `hydra up` to repair the lab"
 
-func (t *terminal) hasGPU() bool { return t.NIC.GPU != "" && t.NIC.Transport == record.Hardware }
+// testPair is two endpoints to measure between. to is nil if from has no peer.
+type testPair struct{ from, to *testEndpoint }
 
-func (t *terminal) reaches(other *terminal) bool {
-	return t.Endpoint.Name != other.Endpoint.Name && t.NIC.Network == other.NIC.Network && t.NIC.VLAN == other.NIC.VLAN
+// hasGPU says whether GPU memory can be tested through the endpoint.
+func (e *testEndpoint) hasGPU() bool { return e.NIC.GPU != "" && e.NIC.Transport == record.Hardware }
+
+// reaches says whether other is on another machine, and on the same network and VLAN.
+func (e *testEndpoint) reaches(other *testEndpoint) bool {
+	return e.Endpoint.Name != other.Endpoint.Name && e.NIC.Network == other.NIC.Network && e.NIC.VLAN == other.NIC.VLAN
 }
 
-// pairUp tests every NIC without testing every pair: each writes to the next VM's
-// NIC on its network and VLAN, of the same rail if there is one. A GPU's NIC takes
-// a peer with a GPU, if need be itself. A NIC with no peer is paired with nil.
-func pairUp(terminals []*terminal) (pairs [][2]*terminal) {
-	tested := map[*terminal]bool{}
-	for i, from := range terminals {
-		suits := func(to *terminal) bool { return from.reaches(to) && (to.hasGPU() || !from.hasGPU()) }
-		var to *terminal
-		if at := slices.IndexFunc(terminals[i:], func(to *terminal) bool { return suits(to) && to.NIC.Rail == from.NIC.Rail }); at >= 0 {
-			to = terminals[i+at]
-		} else if tested[from] {
+// pairWithNext chooses few pairs that still test every NIC. Each NIC is paired with the
+// next VM's on its network and VLAN, on the same rail if there is one. A NIC with a GPU
+// gets a peer with a GPU, which is the NIC itself if there is no other.
+func pairWithNext(endpoints []*testEndpoint) (pairs []testPair) {
+	tested := map[*testEndpoint]bool{}
+	for i, from := range endpoints {
+		suits := func(to *testEndpoint) bool { return from.reaches(to) && (to.hasGPU() || !from.hasGPU()) }
+		suitsOnRail := func(to *testEndpoint) bool { return suits(to) && to.NIC.Rail == from.NIC.Rail }
+		next, first := slices.IndexFunc(endpoints[i:], suitsOnRail), slices.IndexFunc(endpoints, suits)
+		var to *testEndpoint
+		switch {
+		case next >= 0:
+			to = endpoints[i+next]
+		case tested[from]:
 			continue
-		} else if at := slices.IndexFunc(terminals, suits); at >= 0 {
-			to = terminals[at]
-		} else if from.hasGPU() {
+		case first >= 0:
+			to = endpoints[first]
+		case from.hasGPU():
 			to = from
 		}
-		tested[to] = tested[to] || to == nil || to.hasGPU() == from.hasGPU()
-		pairs = append(pairs, [2]*terminal{from, to})
+		if to != nil && to.hasGPU() == from.hasGPU() {
+			tested[to] = true
+		}
+		pairs = append(pairs, testPair{from, to})
 	}
 	return pairs
 }
 
-// everyPair joins like rails. Where one machine has fewer, its first stands in.
-// A GPU's NIC that has no peer with a GPU is paired with itself too, and an end with no peer at all with nil.
-func everyPair(terminals []*terminal) (pairs [][2]*terminal) {
-	lacksRail := func(t, other *terminal) bool {
-		return t.NIC.Rail == 0 && !slices.ContainsFunc(terminals, func(own *terminal) bool {
-			return own.Endpoint.Name == t.Endpoint.Name && own.NIC.Network == t.NIC.Network && own.NIC.Rail == other.NIC.Rail
+// everyPair pairs each endpoint with every other that it reaches on its rail. A machine
+// that lacks a rail uses its first NIC there. A NIC with a GPU is also paired with itself
+// if none of its peers has a GPU.
+func everyPair(endpoints []*testEndpoint) (pairs []testPair) {
+	standsInOn := func(e *testEndpoint, rail int) bool {
+		return e.NIC.Rail == 0 && !slices.ContainsFunc(endpoints, func(own *testEndpoint) bool {
+			return own.Endpoint.Name == e.Endpoint.Name && own.NIC.Network == e.NIC.Network && own.NIC.Rail == rail
 		})
 	}
-	paired, pairedWithGPU := map[*terminal]bool{}, map[*terminal]bool{}
-	for i, from := range terminals {
-		for _, to := range terminals[i+1:] {
-			if from.reaches(to) && (from.NIC.Rail == to.NIC.Rail || lacksRail(from, to) || lacksRail(to, from)) {
-				pairs, paired[from], paired[to] = append(pairs, [2]*terminal{from, to}), true, true
-				pairedWithGPU[from], pairedWithGPU[to] = pairedWithGPU[from] || to.hasGPU(), pairedWithGPU[to] || from.hasGPU()
+	paired, pairedWithGPU := map[*testEndpoint]bool{}, map[*testEndpoint]bool{}
+	for i, from := range endpoints {
+		for _, to := range endpoints[i+1:] {
+			shareRail := from.NIC.Rail == to.NIC.Rail || standsInOn(from, to.NIC.Rail) || standsInOn(to, from.NIC.Rail)
+			if !shareRail || !from.reaches(to) {
+				continue
 			}
+			pairs = append(pairs, testPair{from, to})
+			paired[from], paired[to] = true, true
+			pairedWithGPU[from] = pairedWithGPU[from] || to.hasGPU()
+			pairedWithGPU[to] = pairedWithGPU[to] || from.hasGPU()
 		}
 		if from.hasGPU() && !pairedWithGPU[from] {
-			pairs = append(pairs, [2]*terminal{from, from})
+			pairs = append(pairs, testPair{from, from})
 		} else if !paired[from] {
-			pairs = append(pairs, [2]*terminal{from, nil})
+			pairs = append(pairs, testPair{from, nil})
 		}
 	}
 	return pairs
 }
 
-// isBehindMacvtap says that a guest's frames go to the wire, past this host.
-func (t *terminal) isBehindMacvtap(host *terminal) bool {
-	return host.Domain == "" && t.host == host.host && t.NIC.Uplink != "" && !t.NIC.Bridged && host.NIC.Interface == t.NIC.Uplink
+// isMacvtapGuestOf says whether e is a guest on a macvtap of the given host's interface.
+// Such a guest's frames go straight to the wire, so the two cannot reach each other.
+func (e *testEndpoint) isMacvtapGuestOf(host *testEndpoint) bool {
+	isOwnHost := host.Domain == "" && e.host == host.host
+	return isOwnHost && e.NIC.Uplink != "" && !e.NIC.Bridged && host.NIC.Interface == e.NIC.Uplink
 }
 
-func linkBetween(from, to *terminal) gpudirect.Link {
-	link := gpudirect.Link{Label: gpudirect.Label{From: from.Endpoint.Name, Network: from.NIC.Network, Rail: from.NIC.Rail, Transport: from.NIC.Transport}}
+// link returns the link between the two endpoints. If it cannot be measured, it already has its result.
+func (p testPair) link() gpudirect.Link {
+	from, to := p.from, p.to
+	link := gpudirect.Link{Label: gpudirect.Label{
+		From:      from.Endpoint.Name,
+		Network:   from.NIC.Network,
+		Rail:      from.NIC.Rail,
+		Transport: from.NIC.Transport,
+	}}
 	if to == nil {
-		to, link.Settled = from, gpudirect.Unmeasured(gpudirect.NotMeasured, "nothing else is on this network and VLAN", "add a VM or a host to measure against")
+		to = from
+		const cause = "nothing else is on this network and VLAN"
+		link.Settled = gpudirect.Unmeasured(gpudirect.NotMeasured, cause, "add a VM or a host to measure against")
 	} else {
 		link.To = to.Endpoint.Name
 	}
 	if from.NIC.Transport != to.NIC.Transport {
 		link.Transport = record.SoftRoCE
 	}
-	if from.isBehindMacvtap(to) || to.isBehindMacvtap(from) {
-		link.Settled = gpudirect.Unmeasured(gpudirect.NotMeasured, fmt.Sprintf("a guest on macvtap cannot reach its own host, %s", from.host), "name a bridge as that host's `interface:`")
+	if from.isMacvtapGuestOf(to) || to.isMacvtapGuestOf(from) {
+		cause := fmt.Sprintf("a guest on macvtap cannot reach its own host, %s", from.host)
+		link.Settled = gpudirect.Unmeasured(gpudirect.NotMeasured, cause, "name a bridge as that host's `interface:`")
 	}
-	for n, side := range []*terminal{from, to} {
-		if link.Ends[n] = side.Endpoint; side.Trouble != "" {
-			link.Settled = gpudirect.Unmeasured(gpudirect.Failed, side.Endpoint.Name+": "+side.Trouble, repairFix)
+	for i, e := range []*testEndpoint{from, to} {
+		link.Ends[i] = e.Endpoint
+		if e.Trouble != "" {
+			link.Settled = gpudirect.Unmeasured(gpudirect.Failed, e.Endpoint.Name+": "+e.Trouble, repairFix)
 		}
 	}
 	return link

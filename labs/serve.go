@@ -168,7 +168,7 @@ func serveDown(ctx context.Context, request downRequest, emit func(any)) (*Teard
 	return Down(ctx, request.Lab, options)
 }
 
-func (s *server) terminals(ctx context.Context, part *persist.Lab, _ func(any)) ([]*terminal, error) {
+func (s *server) terminals(ctx context.Context, part *persist.Lab, _ func(any)) ([]*testEndpoint, error) {
 	lab, err := loadStored(part)
 	if err != nil {
 		return nil, err
@@ -182,7 +182,7 @@ func (s *server) terminals(ctx context.Context, part *persist.Lab, _ func(any)) 
 	if err != nil {
 		return nil, err
 	}
-	var terminals []*terminal
+	var terminals []*testEndpoint
 	for _, endpoint := range endpoints {
 		terminals = append(terminals, found.hostTerminal(part.Host, endpoint.NIC))
 	}

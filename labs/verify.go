@@ -9,8 +9,8 @@ import (
 	"hydra/labs/internal/labfile"
 )
 
-// Verify measures RDMA between the guests of a running lab. It is held to the
-// thresholds and requirements that it was brought up with.
+// Verify measures RDMA between the guests of a running lab. The results are judged by
+// the thresholds and requirements that the lab was brought up with.
 func Verify(ctx context.Context, name string, options gpudirect.Options) (*gpudirect.Report, error) {
 	if err := checkName(name); err != nil {
 		return nil, err
@@ -18,7 +18,8 @@ func Verify(ctx context.Context, name string, options gpudirect.Options) (*gpudi
 	return verify(ctx, name, nil, options)
 }
 
-// Verify is the function Verify, held to what the file says now.
+// Verify measures RDMA between the lab's running guests. The results are judged by the
+// thresholds and requirements in the lab file, even if it has changed since Up.
 func (l *Lab) Verify(ctx context.Context, options gpudirect.Options) (*gpudirect.Report, error) {
 	if err := l.requireOneHost(); err != nil {
 		return nil, err
@@ -35,23 +36,27 @@ func verify(ctx context.Context, name string, file *labfile.Lab, options gpudire
 	if len(found.guests) == 0 {
 		return nil, problem.New("the lab "+name+" is not up", "bring it up with `hydra up`")
 	}
-	if options.Thresholds = found.guests[0].Thresholds; file != nil {
+	options.Thresholds = found.guests[0].Thresholds
+	if file != nil {
 		options.Thresholds = file.Thresholds
 	}
-	var terminals []*terminal
+	var endpoints []*testEndpoint
 	for _, g := range found.guests {
-		terminals = append(terminals, found.guestTerminals(g, file)...)
+		endpoints = append(endpoints, found.guestTerminals(g, file)...)
 	}
-	return measure(ctx, name, terminals, pairUp(terminals), options)
+	return measurePairs(ctx, name, endpoints, pairWithNext(endpoints), options)
 }
 
-func measure(ctx context.Context, lab string, terminals []*terminal, pairs [][2]*terminal, options gpudirect.Options) (*gpudirect.Report, error) {
+// measurePairs measures each pair, and reports the endpoints' requirements that were not met.
+func measurePairs(
+	ctx context.Context, lab string, endpoints []*testEndpoint, pairs []testPair, options gpudirect.Options,
+) (*gpudirect.Report, error) {
 	var links []gpudirect.Link
 	for _, pair := range pairs {
-		link := linkBetween(pair[0], pair[1])
-		// In a matrix, a machine's first NIC stands in on each rail that it lacks.
-		if options.Concurrent > 0 && pair[1] != nil {
-			link.Rail = max(link.Rail, pair[1].NIC.Rail)
+		link := pair.link()
+		// In a cluster, a machine's first NIC stands in on each rail that it lacks.
+		if options.Concurrent > 0 && pair.to != nil {
+			link.Rail = max(link.Rail, pair.to.NIC.Rail)
 		}
 		links = append(links, link)
 	}
@@ -59,24 +64,25 @@ func measure(ctx context.Context, lab string, terminals []*terminal, pairs [][2]
 	if err != nil {
 		return nil, err
 	}
-	report.Lab, report.Unmet = lab, unproven(terminals, pairs, report.Results)
+	report.Lab, report.Unmet = lab, unproven(endpoints, pairs, report.Results)
 	return report, nil
 }
 
-// unproven names each GPU of a VM that requires GPUDirect, and was not seen to have it.
-func unproven(terminals []*terminal, pairs [][2]*terminal, results []gpudirect.Result) (unmet []string) {
-	settled := map[[2]string]bool{}
+// unproven returns a message for each GPU whose VM requires GPUDirect, unless a result proves it.
+func unproven(endpoints []*testEndpoint, pairs []testPair, results []gpudirect.Result) (unmet []string) {
+	type vmGPU struct{ vm, gpu string }
+	proven, reported := map[vmGPU]bool{}, map[vmGPU]bool{}
 	for i, pair := range pairs {
-		for _, t := range pair {
-			if results[i].IsGPUDirect() {
-				settled[[2]string{t.Endpoint.Name, t.NIC.GPU}] = true
-			}
+		if results[i].IsGPUDirect() {
+			proven[vmGPU{pair.from.Endpoint.Name, pair.from.NIC.GPU}] = true
+			proven[vmGPU{pair.to.Endpoint.Name, pair.to.NIC.GPU}] = true
 		}
 	}
-	for _, t := range terminals {
-		for _, gpu := range t.Required {
-			if key := [2]string{t.Endpoint.Name, gpu}; !settled[key] {
-				settled[key], unmet = true, append(unmet, fmt.Sprintf("%s requires GPUDirect, and it was not proven on the GPU %s", t.Endpoint.Name, gpu))
+	for _, e := range endpoints {
+		for _, gpu := range e.Required {
+			if key := (vmGPU{e.Endpoint.Name, gpu}); !proven[key] && !reported[key] {
+				reported[key] = true
+				unmet = append(unmet, fmt.Sprintf("%s requires GPUDirect, and it was not proven on the GPU %s", e.Endpoint.Name, gpu))
 			}
 		}
 	}

@@ -9,23 +9,26 @@ import (
 	"hydra/labs/internal/record"
 )
 
-// paired takes each VM as the VLANs of its rails.
-func paired(pairing func([]*terminal) [][2]*terminal, vms [][]int) string {
-	var terminals []*terminal
+// paired returns the pairs that a pairing chooses, as text. Each VM is given as the VLANs of its rails.
+func paired(pairing func([]*testEndpoint) []testPair, vms [][]int) string {
+	var endpoints []*testEndpoint
 	for i, vlans := range vms {
 		for rail, vlan := range vlans {
-			terminals = append(terminals, &terminal{Endpoint: gpudirect.Endpoint{Name: string(rune('a' + i))}, NIC: record.NIC{Rail: rail, VLAN: vlan}})
+			endpoints = append(endpoints, &testEndpoint{
+				Endpoint: gpudirect.Endpoint{Name: string(rune('a' + i))},
+				NIC:      record.NIC{Rail: rail, VLAN: vlan},
+			})
 		}
 	}
-	name := func(t *terminal) string {
+	name := func(t *testEndpoint) string {
 		if t == nil {
 			return "none"
 		}
 		return fmt.Sprint(t.Endpoint.Name, t.NIC.Rail)
 	}
 	var pairs []string
-	for _, pair := range pairing(terminals) {
-		pairs = append(pairs, name(pair[0])+">"+name(pair[1]))
+	for _, pair := range pairing(endpoints) {
+		pairs = append(pairs, name(pair.from)+">"+name(pair.to))
 	}
 	return strings.Join(pairs, " ")
 }
@@ -52,22 +55,28 @@ func TestEveryNICIsTestedWithoutTestingEveryPair(t *testing.T) {
 		"a0>none a1>none": {{1, 1}},
 		"a0>b1 b0>none":   {{1}, {2, 1}},
 	} {
-		if got := paired(pairUp, vms); got != want {
+		if got := paired(pairWithNext, vms); got != want {
 			t.Errorf("want %s, got %s", want, got)
 		}
 	}
 }
 
 func TestAGPUIsProvenOnlyAgainstAGPU(t *testing.T) {
-	head := &terminal{Endpoint: gpudirect.Endpoint{Name: "head"}, NIC: record.NIC{Transport: record.Hardware}}
-	node := &terminal{Endpoint: gpudirect.Endpoint{Name: "node"}, NIC: record.NIC{GPU: "gpu0", Transport: record.Hardware}, Required: []string{"gpu0"}}
-	terminals := []*terminal{head, node}
-	for _, pairs := range [][][2]*terminal{pairUp(terminals), everyPair(terminals)} {
-		if len(pairs) != 2 || pairs[1] != [2]*terminal{node, node} {
+	head := &testEndpoint{Endpoint: gpudirect.Endpoint{Name: "head"}, NIC: record.NIC{Transport: record.Hardware}}
+	node := &testEndpoint{
+		Endpoint: gpudirect.Endpoint{Name: "node"},
+		NIC:      record.NIC{GPU: "gpu0", Transport: record.Hardware},
+		Required: []string{"gpu0"},
+	}
+	unmetBy := map[gpudirect.Verdict]int{gpudirect.DMABUF: 0, gpudirect.HostMemory: 1, gpudirect.SoftRoCE: 1, gpudirect.NotMeasured: 1}
+	endpoints := []*testEndpoint{head, node}
+	for _, pairs := range [][]testPair{pairWithNext(endpoints), everyPair(endpoints)} {
+		if len(pairs) != 2 || pairs[1] != (testPair{node, node}) {
 			t.Fatalf("the GPU is not tested against itself: %v", pairs)
 		}
-		for verdict, want := range map[gpudirect.Verdict]int{gpudirect.DMABUF: 0, gpudirect.HostMemory: 1, gpudirect.SoftRoCE: 1, gpudirect.NotMeasured: 1} {
-			if got := unproven(terminals, pairs, []gpudirect.Result{{Verdict: gpudirect.HostMemory}, {Verdict: verdict}}); len(got) != want {
+		for verdict, want := range unmetBy {
+			results := []gpudirect.Result{{Verdict: gpudirect.HostMemory}, {Verdict: verdict}}
+			if got := unproven(endpoints, pairs, results); len(got) != want {
 				t.Errorf("%s leaves %q", verdict, got)
 			}
 		}

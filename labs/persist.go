@@ -51,25 +51,3 @@ func loadStored(stored *persist.Lab) (*Lab, error) {
 	}
 	return &Lab{file: file, stored: stored}, nil
 }
-
-// Restore brings up every lab that was persisted. One that fails does not hold
-// up the others.
-func Restore(ctx context.Context, options Options) ([]*Plan, error) {
-	var plans []*Plan
-	err := persist.Each(func(record *persist.Record) error {
-		if record.Lab == nil {
-			return nil
-		}
-		lab, err := loadStored(record.Lab)
-		if err != nil {
-			return err
-		}
-		lab.atBoot = true
-		plan, err := lab.Up(ctx, options)
-		if err == nil {
-			plans = append(plans, plan)
-		}
-		return err
-	})
-	return plans, err
-}

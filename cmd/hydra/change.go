@@ -16,6 +16,7 @@ import (
 	"hydra/internal/change/policy"
 	"hydra/internal/host"
 	"hydra/vf"
+	"hydra/vf/manage"
 	"hydra/vm"
 )
 
@@ -49,17 +50,44 @@ func (c *changer) run(conn *vm.Conn, plan func(*host.State) (*change.Plan, error
 }
 
 func (c *changer) report(outcome *change.Outcome) error {
+	return c.write(&manage.Result{
+		Schema: 1, DryRun: outcome.DryRun, Steps: change.Describe[manage.Step](outcome.Steps), Notes: outcome.Notes,
+	})
+}
+
+// perform fills in the options that every change has, and shows progress while it runs.
+func (c *changer) perform(options *manage.Options, operation func() (*manage.Result, error)) (*manage.Result, error) {
+	display := progress.New(c.cmd.ErrOrStderr())
+	defer display.Close()
+	options.DryRun = c.options.DryRun
+	options.Progress = func(message string, finished bool) { display.Report("", message, finished) }
+	return operation()
+}
+
+// do performs a change and writes its result.
+func (c *changer) do(options *manage.Options, operation func() (*manage.Result, error)) error {
+	result, err := c.perform(options, operation)
+	if err != nil {
+		return err
+	}
+	return c.write(result)
+}
+
+func (c *changer) write(result *manage.Result) error {
 	out := c.cmd.OutOrStdout()
 	if *c.output == "json" {
-		return writeJSON(out, outcome)
+		return writeJSON(out, result)
 	}
-	summaries := outcome.Summaries()
-	if outcome.DryRun || len(summaries) == 0 {
+	var summaries []string
+	for _, step := range result.Steps {
+		summaries = append(summaries, step.Summary)
+	}
+	if result.DryRun || len(summaries) == 0 {
 		writeSummaries(out, summaries)
 	} else {
 		fmt.Fprintf(out, "Done in %s.\n", text.Count(len(summaries), "step"))
 	}
-	writeNotes(out, outcome.Notes)
+	writeNotes(out, result.Notes)
 	return nil
 }
 
@@ -119,11 +147,14 @@ func parsedFlag[T any](cmd *cobra.Command, name, kind, help string, parse func(s
 func settingsFlags(cmd *cobra.Command, settings *vf.Settings) {
 	cmd.Flags().SortFlags = false
 	parsedFlag(cmd, "mac", "MAC", "MAC, on Ethernet", policy.ParseMAC, func(mac string) { settings.MAC = &mac })
-	parsedFlag(cmd, "guid", "GUID", "node and port GUID, on InfiniBand", policy.ParseGUID, func(guid string) { settings.NodeGUID, settings.PortGUID = &guid, &guid })
+	parsedFlag(cmd, "guid", "GUID", "node and port GUID, on InfiniBand", policy.ParseGUID, func(guid string) {
+		settings.NodeGUID, settings.PortGUID = &guid, &guid
+	})
 	parsedFlag(cmd, "node-guid", "GUID", "node GUID alone", policy.ParseGUID, func(guid string) { settings.NodeGUID = &guid })
 	parsedFlag(cmd, "port-guid", "GUID", "port GUID alone", policy.ParseGUID, func(guid string) { settings.PortGUID = &guid })
 	for _, key := range policy.Keys {
-		cmd.Flags().Var(parsed{"VALUE", func(text string) error { return key.Set(settings, text) }}, strings.ReplaceAll(key.Name, "_", "-"), key.Help)
+		value := parsed{"VALUE", func(text string) error { return key.Set(settings, text) }}
+		cmd.Flags().Var(value, strings.ReplaceAll(key.Name, "_", "-"), key.Help)
 	}
 }
 

@@ -1,15 +1,14 @@
 package main
 
 import (
+	"context"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"hydra/cmd/hydra/internal/progress"
-	"hydra/internal/change"
 	"hydra/internal/host"
 	"hydra/labs"
-	"hydra/vf/manage"
 )
 
 // A host that has just booted is busy, and nobody is waiting at a prompt.
@@ -30,22 +29,25 @@ func newRestoreCommand() *cobra.Command {
 			return err
 		}
 		display := progress.New(cmd.ErrOrStderr())
-		var summaries []string
-		var err error
+		options := labs.Options{DryRun: dryRun, Program: ownProgram, BootTimeout: bootTimeoutAtRestore, Progress: progressTo(display)}
+		restore := restoreLabs
 		if args[0] == "devices" {
-			summaries, err = manage.Restore(cmd.Context(), change.Options{DryRun: dryRun, Report: display.Report})
-		} else {
-			var plans []*labs.Plan
-			plans, err = labs.Restore(cmd.Context(), labs.Options{DryRun: dryRun, Program: ownProgram, BootTimeout: bootTimeoutAtRestore, Progress: progressTo(display)})
-			for _, plan := range plans {
-				summaries = append(summaries, summariesOf(plan.Steps)...)
-			}
+			restore = labs.RestoreDevices
 		}
+		steps, err := restore(cmd.Context(), options)
 		display.Close()
 		if dryRun {
-			writeSummaries(cmd.OutOrStdout(), summaries)
+			writeSummaries(cmd.OutOrStdout(), summariesOf(steps))
 		}
 		return err
 	}
 	return cmd
+}
+
+func restoreLabs(ctx context.Context, options labs.Options) (steps []labs.Step, err error) {
+	plans, err := labs.Restore(ctx, options)
+	for _, plan := range plans {
+		steps = append(steps, plan.Steps...)
+	}
+	return steps, err
 }

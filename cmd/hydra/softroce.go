@@ -1,15 +1,12 @@
 package main
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"hydra/internal/change"
-	"hydra/internal/host"
+	"hydra/internal/base/optional"
 	"hydra/vf"
 	"hydra/vf/manage"
 )
@@ -22,34 +19,37 @@ func newSoftRoCECommand() *cobra.Command {
 
 func newSoftRoCEUpCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "up [NETDEV]",
-		Short:   "Make a software RDMA device, and show its RoCE v2 GID",
-		Long:    "Make a software RDMA device, and show its RoCE v2 GID.\n\nWithout NETDEV, hydra chooses an interface that is up and has an IPv4 address.",
+		Use:   "up [NETDEV]",
+		Short: "Make a software RDMA device, and show its RoCE v2 GID",
+		Long: "Make a software RDMA device, and show its RoCE v2 GID.\n\n" +
+			"Without NETDEV, hydra chooses an interface that is up and has an IPv4 address.",
 		Example: "  sudo hydra softroce up\n  sudo hydra softroce up eth1 --persist",
 		Args:    cobra.MaximumNArgs(1),
 	}
 	kind := &choice{value: vf.SoftRoCE, allowed: []string{vf.SoftRoCE, vf.SoftIWARP}}
 	cmd.Flags().Var(kind, "type", "rxe (SoftRoCE) or siw (software iWARP)")
-	var request manage.SoftUp
+	var request manage.SoftRoCEUpOptions
 	persistFlag(cmd, &request.Persist)
 	changer := newChanger(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		request.Netdev, request.Type = strings.Join(args, ""), kind.value
-		outcome, err := changer.apply(nil, func(state *host.State) (*change.Plan, error) { return request.Plan(cmd.Context(), state) })
+		result, err := changer.perform(&request.Options, func() (*manage.Result, error) {
+			return manage.SoftRoCEUp(cmd.Context(), request)
+		})
 		if err != nil {
 			return err
 		}
-		devices, err := softDevices(cmd)
+		devices, err := manage.SoftDevices(cmd.Context())
 		if err != nil {
 			return err
 		}
 		if *changer.output == "json" {
 			return writeJSON(cmd.OutOrStdout(), struct {
-				*change.Outcome
+				*manage.Result
 				Devices []manage.SoftDevice `json:"devices"`
-			}{outcome, devices})
+			}{result, devices})
 		}
-		if err := changer.report(outcome); err != nil || outcome.DryRun {
+		if err := changer.write(result); err != nil || result.DryRun {
 			return err
 		}
 		writeSoftDevices(cmd, devices)
@@ -66,24 +66,9 @@ func newSoftRoCEDownCommand() *cobra.Command {
 		Args:    cobra.MaximumNArgs(1),
 	}
 	changer := newChanger(cmd)
-	cmd.RunE = func(_ *cobra.Command, names []string) (err error) {
-		if err := host.RequireRoot("change this host"); err != nil {
-			return err
-		}
-		if len(names) == 0 {
-			if names, err = manage.SoftOwned(); err != nil {
-				return err
-			}
-		}
-		all := change.NewOutcome(changer.options)
-		for _, name := range names {
-			outcome, err := changer.apply(nil, func(state *host.State) (*change.Plan, error) { return manage.SoftDown(state, name) })
-			if err != nil {
-				return err
-			}
-			all.Steps = append(all.Steps, outcome.Steps...)
-		}
-		return changer.report(all)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		options := manage.SoftRoCEDownOptions{Name: strings.Join(args, "")}
+		return changer.do(&options.Options, func() (*manage.Result, error) { return manage.SoftRoCEDown(cmd.Context(), options) })
 	}
 	return cmd
 }
@@ -97,7 +82,7 @@ func newSoftRoCEStatusCommand() *cobra.Command {
 	}
 	output := outputFlag(cmd, "text", "json")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		devices, err := softDevices(cmd)
+		devices, err := manage.SoftDevices(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -110,17 +95,6 @@ func newSoftRoCEStatusCommand() *cobra.Command {
 	return cmd
 }
 
-func softDevices(cmd *cobra.Command) ([]manage.SoftDevice, error) {
-	state, err := host.ObserveWith(cmd.Context(), nil)
-	if err != nil {
-		return nil, err
-	}
-	if state.Network == nil {
-		return nil, errors.New(state.Unknown["network"])
-	}
-	return manage.SoftDevices(state), nil
-}
-
 func writeSoftDevices(cmd *cobra.Command, devices []manage.SoftDevice) {
 	out := cmd.OutOrStdout()
 	if len(devices) == 0 {
@@ -129,11 +103,13 @@ func writeSoftDevices(cmd *cobra.Command, devices []manage.SoftDevice) {
 	}
 	var rows [][]string
 	for _, device := range devices {
-		owner := "unknown"
-		if device.Own != nil {
-			owner = map[bool]string{true: "hydra", false: "someone else"}[*device.Own]
+		owner := "someone else"
+		if device.Own == nil {
+			owner = "unknown"
+		} else if *device.Own {
+			owner = "hydra"
 		}
-		if *cmp.Or(device.Persisted, new(bool)) {
+		if optional.Or(device.Persisted, false) {
 			owner += ", persisted"
 		}
 		kind := map[string]string{vf.SoftRoCE: "SoftRoCE", vf.SoftIWARP: "software iWARP"}[device.Type]

@@ -7,15 +7,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"hydra/internal/base/text"
-	"hydra/internal/change"
 	"hydra/internal/change/policy"
-	"hydra/internal/host"
 	"hydra/vf"
 	"hydra/vf/manage"
-	"hydra/vm"
 )
-
-const mostVFs = 65535
 
 func newVFCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -36,28 +31,29 @@ func newVFCreateCommand() *cobra.Command {
 		Short: "Give a PF a number of VFs, each with a MAC or GUIDs",
 		Long: "Give a PF a number of VFs, each with a MAC or GUIDs that stay the same from run to run.\n\n" +
 			"The settings apply to every VF. When the number changes, the VFs that remain keep theirs.",
-		Example: "  sudo hydra vf create ens1 --count 4 --vlan 100 --persist\n  sudo hydra vf create mlx5_0 --count 8 --guid-range 02:00:00:00:00:00:01:00",
-		Args:    cobra.ExactArgs(1),
+		Example: "  sudo hydra vf create ens1 --count 4 --vlan 100 --persist\n" +
+			"  sudo hydra vf create mlx5_0 --count 8 --guid-range 02:00:00:00:00:00:01:00",
+		Args: cobra.ExactArgs(1),
 	}
-	var create manage.Create
-	parsedFlag(cmd, "count", "N", "number of VFs", text.Between(1, mostVFs), func(count int) { create.Count = count })
+	var create manage.CreateOptions
+	parsedFlag(cmd, "count", "N", "number of VFs", text.Between(1, policy.MostVFs), func(count int) { create.Count = count })
 	settingsFlags(cmd, &create.Settings)
-	useRange := func(identities policy.Range) { create.Identities = identities }
-	parsedFlag(cmd, "mac-range", "RANGE", "MACs for the VFs in order: FIRST..LAST, or FIRST alone", policy.ParseMACRange, useRange)
-	parsedFlag(cmd, "guid-range", "RANGE", "GUIDs for the VFs in order", policy.ParseGUIDRange, useRange)
+	parsedFlag(cmd, "mac-range", "RANGE", "MACs for the VFs in order: FIRST..LAST, or FIRST alone", policy.ParseMACRange,
+		func(macs policy.Range) { create.MACRange = macs.String() })
+	parsedFlag(cmd, "guid-range", "RANGE", "GUIDs for the VFs in order", policy.ParseGUIDRange,
+		func(guids policy.Range) { create.GUIDRange = guids.String() })
 	parsedFlag(cmd, "mtu", "N", "MTU of the PF", policy.ParseMTU, func(mtu int) { create.MTU = mtu })
 	persistFlag(cmd, &create.Persist)
 	changer := newChanger(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if create.PF = args[0]; create.Count == 0 {
+		create.PF = args[0]
+		if create.Count == 0 {
 			return withHelpHint(cmd, errors.New("--count is missing"))
 		}
 		if cmd.Flags().Changed("mac-range") && cmd.Flags().Changed("guid-range") {
 			return withHelpHint(cmd, errors.New("--mac-range is for Ethernet and --guid-range for InfiniBand; give one"))
 		}
-		return withAnyLibvirt(cmd.Context(), func(conn *vm.Conn) error {
-			return changer.run(conn, func(state *host.State) (*change.Plan, error) { return create.Plan(cmd.Context(), state) })
-		})
+		return changer.do(&create.Options, func() (*manage.Result, error) { return manage.Create(cmd.Context(), create) })
 	}
 	return cmd
 }
@@ -69,22 +65,20 @@ func newVFSetCommand() *cobra.Command {
 		Example: "  sudo hydra vf set ens1 0 --mac 02:00:00:00:00:01 --vlan 100 --trust on",
 		Args:    cobra.ExactArgs(2),
 	}
-	var set manage.Set
+	var set manage.SetOptions
 	settingsFlags(cmd, &set.Settings)
 	cmd.Flags().BoolVar(&set.WhileInUse, "while-in-use", false, "change the policy even though a VM or the host uses the VF")
 	persistFlag(cmd, &set.Persist)
 	changer := newChanger(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		set.PF = args[0]
-		if set.Index, err = text.Between(0, mostVFs)(args[1]); err != nil {
+		if set.Index, err = text.Between(0, policy.MostVFs)(args[1]); err != nil {
 			return withHelpHint(cmd, fmt.Errorf("the VF's index: %w", err))
 		}
 		if set.Settings == (vf.Settings{}) && !set.Persist {
 			return withHelpHint(cmd, errors.New("give a setting to change, such as --vlan 100"))
 		}
-		return withAnyLibvirt(cmd.Context(), func(conn *vm.Conn) error {
-			return changer.run(conn, func(state *host.State) (*change.Plan, error) { return set.Plan(cmd.Context(), state) })
-		})
+		return changer.do(&set.Options, func() (*manage.Result, error) { return manage.Set(cmd.Context(), set) })
 	}
 	return cmd
 }
@@ -98,9 +92,8 @@ func newVFDeleteCommand() *cobra.Command {
 	}
 	changer := newChanger(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return withAnyLibvirt(cmd.Context(), func(conn *vm.Conn) error {
-			return changer.run(conn, func(state *host.State) (*change.Plan, error) { return manage.Delete(state, args[0]) })
-		})
+		remove := manage.DeleteOptions{PF: args[0]}
+		return changer.do(&remove.Options, func() (*manage.Result, error) { return manage.Delete(cmd.Context(), remove) })
 	}
 	return cmd
 }

@@ -6,8 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hydra/internal/change"
-	"hydra/internal/host"
 	"hydra/vf/firmware"
 	"hydra/vf/manage"
 )
@@ -16,7 +14,8 @@ func newVFFirmwareCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "firmware PF",
 		Short: "Show or set an NVIDIA card's SR-IOV, link type and ATS settings",
-		Long: "Show an NVIDIA card's SRIOV_EN, NUM_OF_VFS, LINK_TYPE_P1, LINK_TYPE_P2 and ATS_ENABLED, through mlxconfig or mstconfig.\n\n" +
+		Long: "Show an NVIDIA card's SRIOV_EN, NUM_OF_VFS, LINK_TYPE_P1, LINK_TYPE_P2 and ATS_ENABLED, " +
+			"through mlxconfig or mstconfig.\n\n" +
 			"With --set, change them for the next boot. hydra never flashes a card or reboots a host.",
 		Example: "  sudo hydra vf firmware mlx5_0\n  sudo hydra vf firmware mlx5_0 --set SRIOV_EN=on --set NUM_OF_VFS=8",
 		Args:    cobra.ExactArgs(1),
@@ -32,41 +31,27 @@ func newVFFirmwareCommand() *cobra.Command {
 		if len(wanted) == 0 {
 			return showFirmware(cmd, args[0], *changer.output)
 		}
-		return changer.run(nil, func(state *host.State) (*change.Plan, error) {
-			return manage.SetFirmware(cmd.Context(), state, args[0], wanted)
-		})
+		options := manage.FirmwareOptions{PF: args[0], Set: wanted}
+		return changer.do(&options.Options, func() (*manage.Result, error) { return manage.SetFirmware(cmd.Context(), options) })
 	}
 	return cmd
 }
 
 func showFirmware(cmd *cobra.Command, name, format string) error {
-	if err := host.RequireRoot("read a card's firmware settings"); err != nil {
-		return err
-	}
-	state, err := host.ObserveWith(cmd.Context(), nil)
-	if err != nil {
-		return err
-	}
-	pf, err := state.FindNIC(name)
-	if err != nil {
-		return err
-	}
-	settings, err := firmware.Query(cmd.Context(), pf.Address)
+	card, err := manage.ReadFirmware(cmd.Context(), name)
 	if err != nil {
 		return err
 	}
 	out := cmd.OutOrStdout()
-	var rows [][]string
-	rebootDue := false
-	for _, setting := range settings {
-		rows = append(rows, []string{setting.Name, cmp.Or(setting.Current, "unknown"), setting.NextBoot})
-		rebootDue = rebootDue || setting.RebootDue()
-	}
 	if format == "json" {
-		return writeJSON(out, map[string]any{"schema": 1, "address": pf.Address, "settings": settings, "reboot_due": rebootDue})
+		return writeJSON(out, card)
+	}
+	var rows [][]string
+	for _, setting := range card.Settings {
+		rows = append(rows, []string{setting.Name, cmp.Or(setting.Current, "unknown"), setting.NextBoot})
 	}
 	writeTable(out, []string{"SETTING", "CURRENT", "NEXT BOOT"}, rows)
-	if rebootDue {
+	if card.RebootDue {
 		fmt.Fprintln(out, "A reboot is due for the next boot's settings to take effect.")
 	}
 	return nil

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"hydra/internal/change/steps"
-	"hydra/internal/host"
 	"hydra/vf"
 	"hydra/vf/manage"
 )
@@ -26,11 +25,7 @@ func newVFListCommand() *cobra.Command {
 	}
 	output := outputFlag(cmd, "text", "json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		state, err := host.Observe(cmd.Context())
-		if err != nil {
-			return err
-		}
-		listing, err := manage.List(state, strings.Join(args, ""))
+		listing, err := manage.List(cmd.Context(), strings.Join(args, ""))
 		if err != nil {
 			return err
 		}
@@ -73,12 +68,17 @@ func describePF(pf manage.PF) string {
 	names := strings.Fields(strings.Join(slices.Concat([]string{pf.Interface}, pf.RDMA, []string{pf.Address}), " "))
 	facts := []string{cmp.Or(pf.Driver, "no driver"), pf.LinkType}
 	if pf.Up != nil {
-		facts = append(facts, map[bool]string{true: "up", false: "down"}[*pf.Up], "MTU "+number(pf.MTU))
+		state := "down"
+		if *pf.Up {
+			state = "up"
+		}
+		facts = append(facts, state, "MTU "+number(pf.MTU))
 	}
 	if pf.Switchdev {
 		facts = append(facts, "switchdev")
 	}
-	return fmt.Sprintf("%s: %s, %d of %s VFs", strings.Join(names, " "), strings.Join(facts, ", "), len(pf.VFs), cmp.Or(number(pf.TotalVFs), "?"))
+	facts = append(facts, fmt.Sprintf("%d of %s VFs", len(pf.VFs), cmp.Or(number(pf.TotalVFs), "?")))
+	return strings.Join(names, " ") + ": " + strings.Join(facts, ", ")
 }
 
 func number(value *int) string {

@@ -8,9 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"hydra/internal/change"
-	"hydra/internal/host"
 	"hydra/vf/manage"
-	"hydra/vm"
+	"hydra/vm/hotplug"
 )
 
 func newVMCommand() *cobra.Command {
@@ -29,31 +28,28 @@ func newVMListCommand() *cobra.Command {
 	}
 	output := outputFlag(cmd, "text", "json")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return withLibvirt(cmd.Context(), func(conn *vm.Conn) error {
-			state, err := host.ObserveWith(cmd.Context(), conn)
-			if err != nil {
-				return err
-			}
-			machines := manage.VMs(state)
-			if *output == "json" {
-				return writeJSON(cmd.OutOrStdout(), map[string]any{"schema": 1, "vms": machines})
-			}
-			if len(machines) == 0 {
-				fmt.Fprintln(cmd.OutOrStdout(), "libvirt has no VMs.")
-				return nil
-			}
-			var rows [][]string
-			for _, machine := range machines {
-				rows = append(rows, []string{machine.Name, machine.State, machine.Lab, describeDevices(machine)})
-			}
-			writeTable(cmd.OutOrStdout(), []string{"VM", "STATE", "LAB", "DEVICES"}, rows)
+		machines, err := hotplug.List(cmd.Context())
+		if err != nil {
+			return err
+		}
+		if *output == "json" {
+			return writeJSON(cmd.OutOrStdout(), map[string]any{"schema": 1, "vms": machines})
+		}
+		if len(machines) == 0 {
+			fmt.Fprintln(cmd.OutOrStdout(), "libvirt has no VMs.")
 			return nil
-		})
+		}
+		var rows [][]string
+		for _, machine := range machines {
+			rows = append(rows, []string{machine.Name, machine.State, machine.Lab, describeDevices(machine)})
+		}
+		writeTable(cmd.OutOrStdout(), []string{"VM", "STATE", "LAB", "DEVICES"}, rows)
+		return nil
 	}
 	return cmd
 }
 
-func describeDevices(machine manage.VM) string {
+func describeDevices(machine hotplug.VM) string {
 	var names []string
 	for _, device := range machine.Devices {
 		switch {
@@ -77,37 +73,39 @@ func newVMAttachCommand() *cobra.Command {
   a PF      its next free VF, or with --whole the PF itself
   nearest   the free VF nearest to the VM's GPU
   a GPU     its PCI address; the card's other functions go with it`,
-		Example: "  sudo hydra vm attach train 3b:00.0\n  sudo hydra vm attach train nearest --vlan 100\n  sudo hydra vm attach train ens1/2",
-		Args:    cobra.ExactArgs(2),
+		Example: "  sudo hydra vm attach train 3b:00.0\n  sudo hydra vm attach train nearest --vlan 100\n" +
+			"  sudo hydra vm attach train ens1/2",
+		Args: cobra.ExactArgs(2),
 	}
-	var attach manage.Attach
+	var attach hotplug.AttachOptions
 	cmd.Flags().BoolVar(&attach.Whole, "whole", false, "attach the PF itself, not one of its VFs")
 	settingsFlags(cmd, &attach.Settings)
 	changer := newChanger(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		attach.Domain, attach.Device = args[0], args[1]
-		return withLibvirt(cmd.Context(), func(conn *vm.Conn) error { return changer.run(conn, attach.Plan) })
+		attach.VM, attach.Device = args[0], args[1]
+		return changer.do(&attach.Options, func() (*manage.Result, error) { return hotplug.Attach(cmd.Context(), attach) })
 	}
 	return cmd
 }
 
 func newVMDetachCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "detach VM DEVICE",
-		Short:   "Take a device from a VM, and restore its driver and settings",
-		Long:    "Take a device from a VM, and restore its driver and settings.\n\nDEVICE is as for attach; a PF also stands for the VM's one VF of it.",
+		Use:   "detach VM DEVICE",
+		Short: "Take a device from a VM, and restore its driver and settings",
+		Long: "Take a device from a VM, and restore its driver and settings.\n\n" +
+			"DEVICE is as for attach; a PF also stands for the VM's one VF of it.",
 		Example: "  sudo hydra vm detach train ens1/2",
 		Args:    cobra.ExactArgs(2),
 	}
 	changer := newChanger(cmd)
-	cmd.Flags().DurationVar(&changer.options.DetachTimeout, "timeout", change.DefaultDetachTimeout, "how long the guest may take to let go")
+	var detach hotplug.DetachOptions
+	cmd.Flags().DurationVar(&detach.Timeout, "timeout", change.DefaultDetachTimeout, "how long the guest may take to let go")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if changer.options.DetachTimeout <= 0 {
+		if detach.Timeout <= 0 {
 			return withHelpHint(cmd, errors.New("--timeout must be longer than zero, such as 1m"))
 		}
-		return withLibvirt(cmd.Context(), func(conn *vm.Conn) error {
-			return changer.run(conn, func(state *host.State) (*change.Plan, error) { return manage.Detach(state, args[0], args[1]) })
-		})
+		detach.VM, detach.Device = args[0], args[1]
+		return changer.do(&detach.Options, func() (*manage.Result, error) { return hotplug.Detach(cmd.Context(), detach) })
 	}
 	return cmd
 }

@@ -27,6 +27,15 @@ const rollbackGrace = 15 * time.Second
 // Report is told of progress. The VM is empty for the host as a whole.
 type Report func(vm, message string, finished bool)
 
+// ReportTo returns a Report for a change that concerns no lab's VM. Progress may be nil.
+func ReportTo(progress func(message string, finished bool)) Report {
+	return func(_, message string, finished bool) {
+		if progress != nil {
+			progress(message, finished)
+		}
+	}
+}
+
 // Session holds the host's lock for one owner's changes.
 type Session struct {
 	host   *steps.Host
@@ -42,7 +51,12 @@ func (m Machine) Begin(ctx context.Context, options Options) (*Session, error) {
 		return nil, err
 	}
 	s := &Session{report: options.Report}
-	s.host = &steps.Host{Libvirt: m.Libvirt, Grace: steps.ShutdownGrace, DetachTimeout: cmp.Or(options.DetachTimeout, DefaultDetachTimeout), Warn: say}
+	s.host = &steps.Host{
+		Libvirt:       m.Libvirt,
+		Grace:         steps.ShutdownGrace,
+		DetachTimeout: cmp.Or(options.DetachTimeout, DefaultDetachTimeout),
+		Warn:          say,
+	}
 	s.run = &journal.Run{Journal: opened, Catalog: m.Catalog(s.host), Report: s.reportStep}
 	return s, nil
 }
@@ -56,8 +70,8 @@ func (s *Session) RecoverAs(ctx context.Context, owner string) (recovered bool, 
 	return s.run.Recover(ctx)
 }
 
-// SetOwner is RecoverAs for a run that goes on to Release, which takes back what
-// was left half done in its proper turn.
+// SetOwner sets whose changes follow. Unlike RecoverAs it undoes nothing, so it suits a
+// run that goes on to Release, which undoes unfinished steps in their proper order.
 func (s *Session) SetOwner(owner string) error {
 	s.run.Owner = owner
 	return s.run.Forget(steps.Transient)
@@ -142,7 +156,7 @@ func Undoing(entries []*journal.Entry, owner string, purge bool) []*journal.Entr
 	return slices.DeleteFunc(Owned(entries, owner, purge), func(entry *journal.Entry) bool { return len(entry.Owners) > 1 })
 }
 
-// Owned is Undoing with the entries that others rely on too.
+// Owned returns all the entries that releasing owner would visit, also those that others rely on.
 func Owned(entries []*journal.Entry, owner string, purge bool) []*journal.Entry {
 	owned := journal.Owned(entries, new(steps.Host).Catalog(), owner, purge)
 	return slices.DeleteFunc(owned, func(entry *journal.Entry) bool { return slices.Contains(steps.Transient, entry.Kind) })

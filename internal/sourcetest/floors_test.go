@@ -40,6 +40,7 @@ var sideways = map[string][]string{
 	"vm":              {"topology"},
 	"gpudirect":       {"topology"},
 	"internal/change": {"internal/host"},
+	"vm/hotplug":      {"vf/manage"},
 }
 
 // testSupport holds what only tests and scripts use. It may import anything, and no part may import it.

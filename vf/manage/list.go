@@ -1,19 +1,15 @@
-// Package manage plans the commands that change one thing by hand: VFs,
-// attached devices and SoftRoCE. They use the same steps, guards and journal as
-// a lab, and each plan is a function of an observed host.
 package manage
 
 import (
-	"fmt"
+	"context"
 	"maps"
 	"slices"
 
 	"hydra/internal/base/problem"
 	"hydra/internal/change/guard"
+	"hydra/internal/change/pf"
 	"hydra/internal/host"
-	"hydra/topology"
 	"hydra/vf"
-	"hydra/vm"
 )
 
 // Listing is a host's PFs and their VFs.
@@ -47,129 +43,86 @@ type VF struct {
 	Driver     string   `json:"driver"`
 	IOMMUGroup *int     `json:"iommu_group"`
 	Interfaces []string `json:"interfaces"`
-	// VMs have it now or at their next start.
+	// VMs are the VMs that have it, now or at their next start.
 	VMs []string `json:"vms"`
 	// InUse says what else uses it, if no VM does.
 	InUse string `json:"in_use,omitempty"`
 }
 
-// List describes one PF or, if name is empty, all that have SR-IOV.
-func List(state *host.State, name string) (*Listing, error) {
-	pfs := slices.DeleteFunc(state.Topology.NICs(), func(nic *topology.Device) bool { return nic.SRIOV == nil })
-	if name != "" {
-		pf, err := findPF(state, name)
-		if err != nil {
-			return nil, err
-		}
-		pfs = []*topology.Device{pf}
+// List describes the named PF or, if name is empty, all that have SR-IOV.
+func List(ctx context.Context, name string) (*Listing, error) {
+	state, err := host.Observe(ctx)
+	if err != nil {
+		return nil, err
 	}
+	return list(state, name)
+}
+
+func list(state *host.State, name string) (*Listing, error) {
 	listing := &Listing{Schema: 1, PFs: []PF{}, Unknown: map[string]string{}}
 	for _, fact := range []string{"libvirt", "holders", "network"} {
 		if reason := state.Unknown[fact]; reason != "" {
 			listing.Unknown[fact] = reason
 		}
 	}
-	for _, pf := range pfs {
-		listing.PFs = append(listing.PFs, describePF(state, pf))
+	if name != "" {
+		port, err := pf.Find(state, name)
+		if err != nil {
+			return nil, err
+		}
+		listing.PFs = append(listing.PFs, describePF(port))
+		return listing, nil
+	}
+	for _, nic := range state.Topology.NICs() {
+		if nic.SRIOV != nil {
+			listing.PFs = append(listing.PFs, describePF(pf.Of(state, nic)))
+		}
 	}
 	return listing, nil
 }
 
-func findPF(state *host.State, name string) (*topology.Device, error) {
-	pf, err := state.FindNIC(name)
-	if err == nil && pf.SRIOV == nil {
-		err = guard.NoSRIOV(state, pf)
+func describePF(port pf.Port) PF {
+	described := PF{
+		Address: port.Address, RDMA: []string{}, Driver: port.Driver, LinkType: "ethernet", TotalVFs: port.SRIOV.TotalVFs, VFs: []VF{},
 	}
-	return pf, err
-}
-
-func describePF(state *host.State, pf *topology.Device) PF {
-	described := PF{Address: pf.Address, RDMA: []string{}, Driver: pf.Driver, LinkType: "ethernet", TotalVFs: pf.SRIOV.TotalVFs, VFs: []VF{}}
-	if state.IsInfiniBand(pf) {
+	if port.InfiniBand {
 		described.LinkType = "infiniband"
 	}
-	for _, device := range pf.RDMA {
+	for _, device := range port.RDMA {
 		described.RDMA = append(described.RDMA, device.Name)
 	}
-	vfs := map[int]VF{}
-	if port, link := state.Network.Port(pf.Address); port != nil {
-		described.Interface, described.Up, described.MTU, described.Switchdev = link.Name, &link.Up, &link.MTU, port.Switchdev
-		for index, settings := range port.VFs {
-			vfs[index] = VF{Index: index, Settings: settings, Interfaces: []string{}, VMs: []string{}}
+	// The PF's driver and the PCI bus each list the VFs, and may differ while VFs come or go.
+	indexes := map[int]bool{}
+	if port.Facts != nil {
+		described.Interface, described.Switchdev = port.Link.Name, port.Facts.Switchdev
+		described.Up, described.MTU = &port.Link.Up, &port.Link.MTU
+		for index := range port.Facts.VFs {
+			indexes[index] = true
 		}
 	}
-	for index, device := range pf.SRIOV.VFs {
-		entry := VF{
-			Index: index, Address: device.Address, Settings: vfs[index].Settings, Driver: device.Driver, IOMMUGroup: device.IOMMUGroup,
-			Interfaces: append([]string{}, device.Netdevs...), VMs: []string{},
-		}
-		for _, domain := range guard.Domains(state, device.Address) {
-			entry.VMs = append(entry.VMs, domain.Name)
-		}
-		if err := guard.Idle(state, device); err != nil && len(entry.VMs) == 0 {
-			entry.InUse = problem.Cause(err)
-		}
-		vfs[index] = entry
+	for index := range port.VFs() {
+		indexes[index] = true
 	}
-	for _, index := range slices.Sorted(maps.Keys(vfs)) {
-		described.VFs = append(described.VFs, vfs[index])
+	for _, index := range slices.Sorted(maps.Keys(indexes)) {
+		described.VFs = append(described.VFs, describeVF(port, index))
 	}
 	return described
 }
 
-// port is a PF that can be changed: it has SR-IOV and an interface.
-type port struct {
-	*topology.Device
-	state *host.State
-	facts *host.Port
-	link  *host.Interface
-}
-
-func findPort(state *host.State, name string) (port, error) {
-	pf, err := findPF(state, name)
-	if err != nil {
-		return port{}, err
+func describeVF(port pf.Port, index int) VF {
+	described := VF{Index: index, Interfaces: []string{}, VMs: []string{}}
+	described.Settings, _ = port.Settings(index)
+	if index >= len(port.VFs()) {
+		return described
 	}
-	facts, link := state.Network.Port(pf.Address)
-	if link == nil {
-		return port{}, guard.NoInterface(pf)
+	device := port.VFs()[index]
+	described.Address, described.Driver, described.IOMMUGroup = device.Address, device.Driver, device.IOMMUGroup
+	described.Interfaces = append(described.Interfaces, device.Netdevs...)
+	for _, domain := range guard.Domains(port.Host, device.Address) {
+		described.VMs = append(described.VMs, domain.Name)
 	}
-	return port{pf, state, facts, link}, nil
-}
-
-func (p port) vfName(index int) string { return fmt.Sprintf("VF %d of %s", index, p.link.Name) }
-
-// VM is a domain and its host devices.
-type VM struct {
-	Name  string `json:"name"`
-	State string `json:"state"`
-	// Lab is empty unless hydra made the VM.
-	Lab     string     `json:"lab"`
-	Devices []VMDevice `json:"devices"`
-}
-
-// VMDevice is a host function of a domain.
-type VMDevice struct {
-	vm.Function
-	Name string `json:"name"`
-}
-
-// VMs lists every domain.
-func VMs(state *host.State) []VM {
-	machines := []VM{}
-	for _, domain := range state.Libvirt.Domains {
-		machine := VM{Name: domain.Name, State: domain.State, Devices: []VMDevice{}}
-		if domain.Label != nil {
-			machine.Lab = domain.Label.Lab
-		}
-		for _, function := range domain.Functions {
-			name := function.Address + " (absent)"
-			if device := state.Topology.Device(function.Address); device != nil {
-				name = describe(state, device)
-			}
-			machine.Devices = append(machine.Devices, VMDevice{function, name})
-		}
-		machines = append(machines, machine)
+	if err := guard.Idle(port.Host, device); err != nil && len(described.VMs) == 0 {
+		described.InUse = problem.Cause(err)
 	}
-	return machines
+	return described
 }

@@ -26,8 +26,8 @@ func NoInterface(nic *topology.Device) error {
 	return problem.New(nic.Address+" has no network interface on this host", "take it back from its VM, or bind it to its network driver")
 }
 
-// ManagementPath refuses to disturb a NIC that the host is reached through, itself or
-// by one of its VFs.
+// ManagementPath refuses to disturb a NIC through which the host is reached, whether
+// by the NIC's own interface or by one of its VFs.
 func ManagementPath(state *host.State, nic *topology.Device) error {
 	for _, link := range state.Network.Of(nic.Address) {
 		if link.ManagementPath != "" {
@@ -100,11 +100,13 @@ func Idle(state *host.State, device *topology.Device) error {
 	links := state.Network.Of(device.Address)
 	for _, link := range links {
 		if use := Use(link); use != "" {
-			return problem.New(fmt.Sprintf("%s is in use on this host: %s", state.Name(device), use), "take it out of the host's network configuration first")
+			return problem.New(fmt.Sprintf("%s is in use on this host: %s", state.Name(device), use),
+				"take it out of the host's network configuration first")
 		}
 	}
 	if state.Network != nil && device.Kind == topology.KindVF && len(links) == 0 && hasHostDriver(device) {
-		return problem.New(fmt.Sprintf("%s is bound to %s but has no interface here, so a container or a user-space driver has it", device.Address, device.Driver),
+		return problem.New(fmt.Sprintf("%s is bound to %s but has no interface here, so a container or a user-space driver has it",
+			device.Address, device.Driver),
 			"stop what uses it first")
 	}
 	return nil
@@ -132,7 +134,8 @@ func reserved(state *host.State, device *topology.Device) error {
 	for _, network := range state.Libvirt.Networks {
 		wholePF := device.PF != nil && slices.Contains(network.Reserves, state.ShortName(device.PF))
 		if wholePF || slices.Contains(network.Reserves, device.Address) {
-			return problem.New(fmt.Sprintf("the libvirt network %s hands %s to its guests", network.Name, device.Address), "use another NIC, or remove that network")
+			return problem.New(fmt.Sprintf("the libvirt network %s hands %s to its guests", network.Name, device.Address),
+				"use another NIC, or remove that network")
 		}
 	}
 	return nil
@@ -158,7 +161,8 @@ func VFsRemovable(state *host.State, pf *topology.Device) error {
 func Unowned(state *host.State, function string, isOurs func(owner string) bool) error {
 	for _, entry := range state.Journal {
 		if entry.Kind == "driver" && entry.Target == function && !slices.ContainsFunc(entry.Owners, isOurs) {
-			return problem.New(fmt.Sprintf("%s is held for %s", function, entry.Owners[0]), "release it with `hydra down` or `hydra vm detach`")
+			return problem.New(fmt.Sprintf("%s is held for %s", function, entry.Owners[0]),
+				"release it with `hydra down` or `hydra vm detach`")
 		}
 	}
 	return nil
@@ -184,7 +188,8 @@ func Isolated(state *host.State, together ...*topology.Device) error {
 			}
 		}
 		if len(others) > 0 {
-			return problem.New(fmt.Sprintf("%s shares IOMMU group %d with %s", device.Address, *device.IOMMUGroup, strings.Join(others, ", ")),
+			return problem.New(
+				fmt.Sprintf("%s shares IOMMU group %d with %s", device.Address, *device.IOMMUGroup, strings.Join(others, ", ")),
 				"turn on ACS in the BIOS, or move the card to a slot whose port has ACS")
 		}
 	}

@@ -63,8 +63,10 @@ func TestAVFInUseIsNeitherTakenNorRemoved(t *testing.T) {
 		"process 42":                          func(s server) { s.Holders = map[string][]vf.Process{s.vf.Address: {{PID: 42}}} },
 		"belongs to the VM theirs (shut off)": func(s server) { s.giveVFTo(vm.Domain{Name: "theirs", State: "shut off"}) },
 		"take that lab down first":            func(s server) { s.giveVFTo(vm.Domain{Active: true, Label: &vm.Label{Lab: "a"}}) },
-		"the libvirt network one hands":       func(s server) { s.Libvirt.Networks = []vm.Network{{Name: "one", Reserves: []string{s.vf.Address}}} },
-		"the libvirt network all hands":       func(s server) { s.Libvirt.Networks = []vm.Network{{Name: "all", Reserves: s.pf.Netdevs}} },
+		"the libvirt network one hands": func(s server) {
+			s.Libvirt.Networks = []vm.Network{{Name: "one", Reserves: []string{s.vf.Address}}}
+		},
+		"the libvirt network all hands": func(s server) { s.Libvirt.Networks = []vm.Network{{Name: "all", Reserves: s.pf.Netdevs}} },
 	} {
 		s := newServer(t)
 		use(s)

@@ -130,7 +130,8 @@ func (r *Run) Join(keys []Key) error {
 // folded into it, so that undoing returns to the very first value.
 func (r *Run) Commit() error {
 	firstOf := func(entry *Entry) *Entry {
-		return r.Journal.entries[slices.IndexFunc(r.Journal.entries, func(e *Entry) bool { return e.Key == entry.Key && e.OwnedBy(r.Owner) })]
+		first := slices.IndexFunc(r.Journal.entries, func(e *Entry) bool { return e.Key == entry.Key && e.OwnedBy(r.Owner) })
+		return r.Journal.entries[first]
 	}
 	repairs := slices.DeleteFunc(r.made, func(entry *Entry) bool { return firstOf(entry) == entry })
 	r.made, r.joined = nil, nil

@@ -32,7 +32,7 @@ func (j *Journal) explain(err error) error {
 	return nil
 }
 
-// reserve comes before any new change.
+// reserve writes the reserve. It is called before any new change.
 func (j *Journal) reserve() error {
 	if info, err := os.Stat(filepath.Join(j.dir, reserveName)); err == nil && info.Size() == reserveBytes {
 		return nil
@@ -40,7 +40,7 @@ func (j *Journal) reserve() error {
 	return j.explain(j.writeFile(reserveName, incompressible()))
 }
 
-// incompressible takes its room on ZFS and Btrfs too.
+// incompressible returns random bytes, which take their room even on a file system that compresses.
 func incompressible() []byte {
 	filler := make([]byte, reserveBytes)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(filler)

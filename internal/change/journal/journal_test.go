@@ -278,7 +278,8 @@ func TestVersion1OpensAndARebootVoidsVolatileEntries(t *testing.T) {
 		if err != nil || len(entries) != want {
 			t.Fatalf("%s: %d entries, %v", boot, len(entries), err)
 		}
-		if disk := entries[len(entries)-1]; disk.Memo["fingerprint"] != "0123456789abcdef" || !disk.OwnedBy("lab vf-pair") || disk.After["exists"] != true {
+		if disk := entries[len(entries)-1]; disk.Memo["fingerprint"] != "0123456789abcdef" || !disk.OwnedBy("lab vf-pair") ||
+			disk.After["exists"] != true {
 			t.Errorf("got %+v", disk)
 		}
 	}
@@ -323,7 +324,7 @@ func TestADamagedJournalNamesItsCopyOnlyWhileThatIsCurrent(t *testing.T) {
 	w := newWorld(t, "x", "y")
 	w.up("lab", set("plain", "x", newA))
 	path := filepath.Join(w.dir, fileName)
-	offersCopy := func() bool { return strings.Contains(mending(path), copyName) }
+	offersCopy := func() bool { return strings.Contains(repairAdvice(path), copyName) }
 	journal, _ := os.ReadFile(path)
 	if spare, _ := os.ReadFile(filepath.Join(w.dir, copyName)); !offersCopy() || string(spare) != string(journal) {
 		t.Errorf("after a run, the copy is %s", spare)
@@ -347,7 +348,8 @@ func FuzzDecode(f *testing.F) {
 		}
 		for _, entry := range entries {
 			// Comparing a nested value would panic.
-			if !entry.Before.Holds(entry.Before) || !entry.After.Holds(entry.After) || len(Owned(entries, nil, entry.Owners[0], true)) == 0 {
+			canCompare := entry.Before.Holds(entry.Before) && entry.After.Holds(entry.After)
+			if !canCompare || len(Owned(entries, nil, entry.Owners[0], true)) == 0 {
 				t.Errorf("accepted %+v", entry)
 			}
 		}

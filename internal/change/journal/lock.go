@@ -16,7 +16,7 @@ import (
 
 const lockTimeout = time.Hour
 
-// acquire uses flock, so that a run that dies leaves no stale lock.
+// acquire waits for the lock at path. It uses flock, so that a run that dies leaves no stale lock.
 func acquire(ctx context.Context, path string, waiting func(holder string)) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {

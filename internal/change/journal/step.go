@@ -95,9 +95,9 @@ type Resource struct {
 	Volatile bool
 	// Concurrent steps that follow each other run at the same time.
 	Concurrent bool
-	// UndoOrder orders a release: higher changes stand on lower ones, and are undone
-	// first whatever their age. After a reboot, what a guest stands on is made
-	// anew, and so is younger than the guest.
+	// UndoOrder says which changes a release undoes first: the highest, and among equals
+	// the newest. Age alone would not do, since after a reboot a guest's VFs are made
+	// anew, and so are younger than the guest that needs them.
 	UndoOrder int
 	// Kept changes hold users' data and are undone only by a purge.
 	Kept bool

@@ -126,12 +126,12 @@ func decode(path string, text []byte) ([]*Entry, error) {
 		err = doc.check()
 	}
 	if err != nil {
-		return nil, problem.New(fmt.Sprintf("%s is damaged: %v", path, err), mending(path))
+		return nil, problem.New(fmt.Sprintf("%s is damaged: %v", path, err), repairAdvice(path))
 	}
 	return append([]*Entry{}, doc.Entries...), nil
 }
 
-func mending(path string) string {
+func repairAdvice(path string) string {
 	spare := filepath.Join(filepath.Dir(path), copyName)
 	var doc document
 	if text, err := os.ReadFile(spare); err == nil && json.Unmarshal(text, &doc) == nil && doc.check() == nil {

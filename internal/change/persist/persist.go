@@ -44,7 +44,7 @@ type Repair struct {
 	Clear uint16 `json:"clear,omitempty"`
 }
 
-// RepairsPath holds all of them.
+// RepairsPath is the file of the one record that holds all repairs.
 const RepairsPath = Dir + "/repairs.json"
 
 // PF is a PF's VFs.
@@ -82,13 +82,13 @@ type Allotment struct {
 	GUID string `json:"guid,omitempty"`
 }
 
-// PFPath names a record's file by the PF's address.
+// PFPath returns the file of a PF's record.
 func PFPath(address string) string { return filepath.Join(Dir, "pf-"+address+".json") }
 
-// SoftRDMAPath is by the interface.
+// SoftRDMAPath returns the file of the record for an interface's software RDMA device.
 func SoftRDMAPath(netdev string) string { return filepath.Join(Dir, "soft-"+netdev+".json") }
 
-// LabPath is by the lab's name.
+// LabPath returns the file of a lab's record.
 func LabPath(name string) string { return filepath.Join(Dir, "lab-"+name+".json") }
 
 // Has says whether a record is stored at path.
@@ -134,8 +134,8 @@ func Load(path string) (*Record, error) {
 	return &record, nil
 }
 
-// Each restores every record in the order PFs, SoftRoCE, which may stand on a
-// VF; one that fails does not hold up the rest.
+// Each calls restore for every record; one that fails does not hold up the rest.
+// The files' names put PFs before SoftRoCE devices, which may need a VF.
 func Each(restore func(*Record) error) error {
 	paths, _ := filepath.Glob(filepath.Join(Dir, "*.json"))
 	var errs []error

@@ -13,9 +13,10 @@ import (
 
 func TestVersion1Opens(t *testing.T) {
 	for file, want := range map[string]*Record{
-		"pf.json": {Version: 1, PF: &PF{Address: "0000:81:00.0", Card: "8086:10c9 52:54:00:00:01:02", Count: 2, MTU: 2000, VFs: map[int]vf.Settings{
-			0: {MAC: new("02:00:00:00:00:20")}, 1: {MAC: new("02:00:00:00:00:21"), VLAN: new(12), Trust: new(true)},
-		}}},
+		"pf.json": {Version: 1,
+			PF: &PF{Address: "0000:81:00.0", Card: "8086:10c9 52:54:00:00:01:02", Count: 2, MTU: 2000, VFs: map[int]vf.Settings{
+				0: {MAC: new("02:00:00:00:00:20")}, 1: {MAC: new("02:00:00:00:00:21"), VLAN: new(12), Trust: new(true)},
+			}}},
 		"soft.json": {Version: 1, SoftRDMA: &vf.SoftDevice{Name: "rxe_eth0", Type: "rxe", Netdev: "eth0"}},
 		"lab.json":  {Version: 1, Lab: &Lab{Name: "kept", Dir: "/srv/labs", Home: "/root", File: []byte("name: kept\n")}},
 	} {
@@ -37,7 +38,8 @@ func TestUnusableRecordsAreNamed(t *testing.T) {
 }
 
 func TestTheProgramsPathStaysTextInAUnit(t *testing.T) {
-	if unit := devicesUnit.render("/opt/my tools/100%h/hydra"); !strings.Contains(unit, "\nExecStart=\"/opt/my tools/100%%h/hydra\" restore devices\n") {
+	unit := devicesUnit.render("/opt/my tools/100%h/hydra")
+	if !strings.Contains(unit, "\nExecStart=\"/opt/my tools/100%%h/hydra\" restore devices\n") {
 		t.Error(unit)
 	}
 	for _, program := range []string{"/opt/a\nExecStartPre=/x", `/opt/"x`, "/tmp"} {

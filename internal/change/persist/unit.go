@@ -57,7 +57,8 @@ func (u unit) render(program string) string {
 
 func (u unit) steps() ([]journal.Step, error) {
 	if _, err := os.Stat("/run/systemd/system"); err != nil {
-		return nil, problem.New("--persist needs systemd, and this host does not run it", "run the same hydra command from your own boot script")
+		return nil, problem.New("--persist needs systemd, and this host does not run it",
+			"run the same hydra command from your own boot script")
 	}
 	program, err := os.Executable()
 	if err != nil {

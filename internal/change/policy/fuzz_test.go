@@ -11,7 +11,10 @@ import (
 )
 
 func FuzzValues(f *testing.F) {
-	for _, text := range []string{"100", "none", "Yes", "802.1AD", "follow", "2.5 Gbit/s", "2:0:0:0:0:1", "0200.0000.0001", "0x0200000000000001", "0xfffffffffffffffe", "0200:0000:0000:00fe..0200:0000:0000:0101"} {
+	for _, text := range []string{
+		"100", "none", "Yes", "802.1AD", "follow", "2.5 Gbit/s", "2:0:0:0:0:1", "0200.0000.0001", "0x0200000000000001",
+		"0xfffffffffffffffe", "0200:0000:0000:00fe..0200:0000:0000:0101",
+	} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -42,7 +45,8 @@ func FuzzValues(f *testing.F) {
 				if _, err := parse(address); err != nil || !addresses.Contains(address) {
 					t.Errorf("%v yields %s: %v", addresses, address, err)
 				}
-				if count++; count == 4 {
+				count++
+				if count == 4 {
 					break
 				}
 			}

@@ -27,14 +27,46 @@ type Key struct {
 
 // Keys lists every setting but the identity.
 var Keys = []Key{
-	{"vlan", "VLAN ID, 1 to 4094, or 0 for none", field(func(s *vf.Settings) **int { return &s.VLAN }, parseVLAN)},
-	{"qos", "VLAN priority, 0 to 7", field(func(s *vf.Settings) **int { return &s.QoS }, text.Between(0, 7))},
-	{"vlan_protocol", "802.1q or 802.1ad", field(func(s *vf.Settings) **string { return &s.VLANProtocol }, parseProtocol)},
-	{"spoofchk", "drop frames with another source MAC: on or off", field(func(s *vf.Settings) **bool { return &s.SpoofCheck }, text.ParseSwitch)},
-	{"trust", "let the VF change its MAC and go promiscuous: on or off", field(func(s *vf.Settings) **bool { return &s.Trust }, text.ParseSwitch)},
-	{"link_state", "auto (follow the PF), enable or disable", field(func(s *vf.Settings) **string { return &s.LinkState }, parseLinkState)},
-	{"min_rate", "guaranteed send rate, in Mbit/s or such as 10G; 0 for none", field(func(s *vf.Settings) **int { return &s.MinRate }, parseRate)},
-	{"max_rate", "highest send rate, in Mbit/s or such as 10G; 0 for none", field(func(s *vf.Settings) **int { return &s.MaxRate }, parseRate)},
+	{
+		Name: "vlan",
+		Help: "VLAN ID, 1 to 4094, or 0 for none",
+		Set:  field(func(s *vf.Settings) **int { return &s.VLAN }, parseVLAN),
+	},
+	{
+		Name: "qos",
+		Help: "VLAN priority, 0 to 7",
+		Set:  field(func(s *vf.Settings) **int { return &s.QoS }, text.Between(0, 7)),
+	},
+	{
+		Name: "vlan_protocol",
+		Help: "802.1q or 802.1ad",
+		Set:  field(func(s *vf.Settings) **string { return &s.VLANProtocol }, parseProtocol),
+	},
+	{
+		Name: "spoofchk",
+		Help: "drop frames with another source MAC: on or off",
+		Set:  field(func(s *vf.Settings) **bool { return &s.SpoofCheck }, text.ParseSwitch),
+	},
+	{
+		Name: "trust",
+		Help: "let the VF change its MAC and go promiscuous: on or off",
+		Set:  field(func(s *vf.Settings) **bool { return &s.Trust }, text.ParseSwitch),
+	},
+	{
+		Name: "link_state",
+		Help: "auto (follow the PF), enable or disable",
+		Set:  field(func(s *vf.Settings) **string { return &s.LinkState }, parseLinkState),
+	},
+	{
+		Name: "min_rate",
+		Help: "guaranteed send rate, in Mbit/s or such as 10G; 0 for none",
+		Set:  field(func(s *vf.Settings) **int { return &s.MinRate }, parseRate),
+	},
+	{
+		Name: "max_rate",
+		Help: "highest send rate, in Mbit/s or such as 10G; 0 for none",
+		Set:  field(func(s *vf.Settings) **int { return &s.MaxRate }, parseRate),
+	},
 }
 
 func field[T any](of func(*vf.Settings) **T, parse func(string) (T, error)) func(*vf.Settings, string) error {

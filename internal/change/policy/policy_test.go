@@ -2,16 +2,15 @@ package policy
 
 import (
 	"slices"
-	"strings"
 	"testing"
 
-	"hydra/internal/host"
-	"hydra/topology"
 	"hydra/vf"
 )
 
 func TestAddressesInAnyUsualSpelling(t *testing.T) {
-	for _, text := range []string{"02:00:0a:bc:de:0f", "02-00-0A-BC-DE-0F", "0200.0abc.de0f", "0x02000ABCDE0F", " 02000abcde0f ", "2:0:a:bc:de:f", "02000a-bcde0f"} {
+	for _, text := range []string{
+		"02:00:0a:bc:de:0f", "02-00-0A-BC-DE-0F", "0200.0abc.de0f", "0x02000ABCDE0F", " 02000abcde0f ", "2:0:a:bc:de:f", "02000a-bcde0f",
+	} {
 		if mac, err := ParseMAC(text); mac != "02:00:0a:bc:de:0f" {
 			t.Errorf("%q: got %q, %v", text, mac, err)
 		}
@@ -21,7 +20,9 @@ func TestAddressesInAnyUsualSpelling(t *testing.T) {
 			t.Errorf("%q: got %q, %v", text, guid, err)
 		}
 	}
-	for _, text := range []string{"", "02:00:0a:bc:de", "02:00:0a:bc:de:0g", "020:00:a:bc:de:0f", "01:00:5e:00:00:01", "ff:ff:ff:ff:ff:ff", "000000000000"} {
+	for _, text := range []string{
+		"", "02:00:0a:bc:de", "02:00:0a:bc:de:0g", "020:00:a:bc:de:0f", "01:00:5e:00:00:01", "ff:ff:ff:ff:ff:ff", "000000000000",
+	} {
 		if mac, err := ParseMAC(text); err == nil {
 			t.Errorf("%q was taken as %s", text, mac)
 		}
@@ -34,7 +35,9 @@ func TestAddressesInAnyUsualSpelling(t *testing.T) {
 }
 
 func TestRates(t *testing.T) {
-	for text, want := range map[string]int{"500": 500, "500M": 500, "2.5G": 2500, "10 Gb/s": 10000, "1gbit": 1000, "0": 0, "1GB": -1, "0.5": -1, "-1": -1, "1e3": -1} {
+	for text, want := range map[string]int{
+		"500": 500, "500M": 500, "2.5G": 2500, "10 Gb/s": 10000, "1gbit": 1000, "0": 0, "1GB": -1, "0.5": -1, "-1": -1, "1e3": -1,
+	} {
 		if got, err := parseRate(text); (err != nil) != (want < 0) || got != max(want, 0) {
 			t.Errorf("%q: got %d, %v", text, got, err)
 		}
@@ -43,7 +46,9 @@ func TestRates(t *testing.T) {
 
 func TestRanges(t *testing.T) {
 	want := []string{"02:00:00:00:00:ff", "02:00:00:00:01:00"}
-	for _, text := range []string{"02:00:00:00:00:ff..02:00:00:00:01:00", "02-00-00-00-00-FF-02-00-00-00-01-00", "0200.0000.00ff - 0200.0000.0100"} {
+	for _, text := range []string{
+		"02:00:00:00:00:ff..02:00:00:00:01:00", "02-00-00-00-00-FF-02-00-00-00-01-00", "0200.0000.00ff - 0200.0000.0100",
+	} {
 		if r, err := ParseMACRange(text); !slices.Equal(slices.Collect(r.All()), want) || !r.Contains(want[1]) {
 			t.Errorf("%q: got %v, %v", text, r, err)
 		}
@@ -62,20 +67,6 @@ func TestRemovingAVLANRemovesItsTag(t *testing.T) {
 	got := Applied(vf.Settings{VLAN: new(5), QoS: new(3), VLANProtocol: new("802.1ad"), Trust: new(true)}, vf.Settings{VLAN: new(0)})
 	if Consistent(got) != nil || !*got.Trust {
 		t.Errorf("got %+v", got)
-	}
-}
-
-func TestSwitchdevIsExplained(t *testing.T) {
-	pf := &topology.Device{Address: "0000:3b:00.0", Driver: "mlx5_core"}
-	state := &host.State{Facts: host.Facts{Network: &host.Network{
-		Interfaces: []*host.Interface{{Name: "ens1"}},
-		Ports:      map[string]*host.Port{pf.Address: {Interface: "ens1", Switchdev: true}},
-	}}}
-	if err := Supported(state, pf, "ens1", vf.Settings{VLAN: new(5)}); err == nil || !strings.Contains(err.Error(), "representor") {
-		t.Errorf("got %v", err)
-	}
-	if err := Supported(state, pf, "ens1", vf.Settings{MAC: new("02:00:00:00:00:01"), MaxRate: new(100)}); err != nil {
-		t.Error(err)
 	}
 }
 

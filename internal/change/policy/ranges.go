@@ -47,6 +47,9 @@ func parseRange(text string, parse func(string) (string, error)) (Range, error) 
 	return Range{}, fmt.Errorf("%w; a range is FIRST..LAST, or FIRST alone", whole)
 }
 
+// String writes the range as it is typed.
+func (r Range) String() string { return r.First + ".." + r.Last }
+
 // All yields the addresses in order.
 func (r Range) All() iter.Seq[string] {
 	return func(yield func(string) bool) {

@@ -20,7 +20,8 @@ type acsValue struct {
 
 // ACS changes a port's ACS control register.
 func ACS(port string, from, to uint16) journal.Step {
-	return step(KindACS, port, fmt.Sprintf("change the ACS control of %s from 0x%04x to 0x%04x", port, from, to), "restore the ACS control of "+port,
+	summary := fmt.Sprintf("change the ACS control of %s from 0x%04x to 0x%04x", port, from, to)
+	return step(KindACS, port, summary, "restore the ACS control of "+port,
 		journal.ValueOf(acsValue{from}), journal.ValueOf(acsValue{to}))
 }
 
@@ -59,7 +60,8 @@ func writeACS(_ context.Context, port string, want acsValue, _ any) error {
 		err = errors.Join(err, file.Close())
 	}
 	if errors.Is(err, fs.ErrPermission) {
-		return problem.New("the kernel refuses writes to PCI registers, as it does under lockdown", "turn Secure Boot off, or set ACS in the BIOS")
+		return problem.New("the kernel refuses writes to PCI registers, as it does under lockdown",
+			"turn Secure Boot off, or set ACS in the BIOS")
 	}
 	return err
 }

@@ -27,7 +27,8 @@ func ParseAddressTarget(target string) (link string, address netip.Prefix) {
 
 // Address gives one of the host's interfaces a further address.
 func Address(link, name string, address netip.Prefix) journal.Step {
-	return step(KindAddress, AddressTarget(link, address), fmt.Sprintf("give %s the address %s", name, address), fmt.Sprintf("take %s from %s", address, name),
+	summary, undo := fmt.Sprintf("give %s the address %s", name, address), fmt.Sprintf("take %s from %s", address, name)
+	return step(KindAddress, AddressTarget(link, address), summary, undo,
 		journal.ValueOf(existence{}), journal.ValueOf(existence{Exists: true}))
 }
 

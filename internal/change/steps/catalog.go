@@ -69,13 +69,6 @@ type Host struct {
 
 // Catalog returns the resource behind each kind of step.
 func (h *Host) Catalog() journal.Catalog {
-	volatile := func(r journal.Resource) journal.Resource { r.Volatile = true; return r }
-	kept := func(r journal.Resource) journal.Resource { r.Kept = true; return r }
-	concurrent := func(r journal.Resource) journal.Resource { r.Concurrent = true; return r }
-	at := func(order int, r journal.Resource) journal.Resource {
-		r.UndoOrder = order
-		return r
-	}
 	return journal.Catalog{
 		KindLink:       volatile(resource(readLink, writeLink)),
 		KindMTU:        volatile(resource(readMTU, writeMTU)),
@@ -87,13 +80,13 @@ func (h *Host) Catalog() journal.Catalog {
 		KindSeed:       resource(readVolume, h.writeVolume),
 		KindKey:        kept(resource(readVolume, h.writeVolume)),
 		KindNetwork:    resource(h.readNetwork, h.writeNetwork),
-		KindDomain:     at(1, resource(h.readDomain, h.writeDomain)),
-		KindPower:      at(2, concurrent(resource(h.readDomain, h.writePower))),
+		KindDomain:     undoAt(withDomains, resource(h.readDomain, h.writeDomain)),
+		KindPower:      undoAt(beforeDomains, concurrent(resource(h.readDomain, h.writePower))),
 		KindStop:       concurrent(resource(h.readDomain, h.writeStop)),
 		KindRedefine:   resource(h.readDefinition, h.writeDefinition),
-		KindAttach:     at(1, resource(h.readAttach, h.writeAttach)),
+		KindAttach:     undoAt(withDomains, resource(h.readAttach, h.writeAttach)),
 		KindSoftRDMA:   volatile(resource(readSoftRDMA, writeSoftRDMA)),
-		KindFile:       at(3, resource(readFile, writeFile)),
+		KindFile:       undoAt(first, resource(readFile, writeFile)),
 		KindFirmware:   resource(readFirmware, writeFirmware),
 		KindModule:     volatile(resource(readModule, writeModule)),
 		KindAddress:    volatile(resource(readAddress, writeAddress)),
@@ -101,6 +94,33 @@ func (h *Host) Catalog() journal.Catalog {
 		KindHostDriver: volatile(resource(readHostDriver, writeHostDriver)),
 		KindACS:        volatile(resource(readACS, writeACS)),
 	}
+}
+
+// The order of undoing, last to first. Everything else is undone after these.
+const (
+	withDomains = iota + 1
+	beforeDomains
+	first
+)
+
+func undoAt(order int, r journal.Resource) journal.Resource {
+	r.UndoOrder = order
+	return r
+}
+
+func volatile(r journal.Resource) journal.Resource {
+	r.Volatile = true
+	return r
+}
+
+func kept(r journal.Resource) journal.Resource {
+	r.Kept = true
+	return r
+}
+
+func concurrent(r journal.Resource) journal.Resource {
+	r.Concurrent = true
+	return r
 }
 
 // resource adapts functions on a typed value to the journal's plain one.

@@ -143,7 +143,8 @@ func (h *Host) createVFs(pf string, count int, setup NewVFs) (map[int]vf.Setting
 	all := map[int]vf.Settings{}
 	for index := range count {
 		earlier := identity.WithoutZeros(h.destroyed[pf][index])
-		all[index] = policy.Overlay(policy.Usable(observed.InfiniBand), identity.OfVF(hostID, pf, index, observed.InfiniBand), policy.Applied(earlier, setup.Settings[index]))
+		defaults := policy.Overlay(policy.Usable(observed.InfiniBand), identity.OfVF(hostID, pf, index, observed.InfiniBand))
+		all[index] = policy.Overlay(defaults, policy.Applied(earlier, setup.Settings[index]))
 	}
 	if err := vf.Configure(pf, all); err != nil {
 		return nil, err

@@ -109,7 +109,8 @@ func (h *Host) setPower(ctx context.Context, name string, on bool, grace time.Du
 	return err
 }
 
-// definition stands for a domain's XML, which libvirt rewrites as it stores it.
+// definition identifies a domain's definition by a hash of its label. The XML itself
+// would not do, as libvirt rewrites it when it stores it.
 type definition struct {
 	Label string `json:"label"`
 }

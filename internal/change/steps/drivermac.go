@@ -35,13 +35,15 @@ func confirmMAC(ctx context.Context, target string, mac *string) error {
 			return problem.New(fmt.Sprintf("the driver of %s keeps taking a MAC of its own, now %s, instead of %s", address, stray, *mac),
 				"see in `dmesg` why its PF does not answer it")
 		}
-		if err := restartDriver(ctx, address, func() error { return vf.Configure(pf, map[int]vf.Settings{index: {MAC: mac}}) }); err != nil {
+		setMAC := func() error { return vf.Configure(pf, map[int]vf.Settings{index: {MAC: mac}}) }
+		if err := restartDriver(ctx, address, setMAC); err != nil {
 			return err
 		}
 	}
 }
 
-// restartDriver runs meanwhile without an interface, whose MAC udev could change once more.
+// restartDriver unbinds a VF's driver, calls meanwhile, and binds the driver again.
+// While it is unbound the VF has no interface, so udev cannot change its MAC once more.
 func restartDriver(ctx context.Context, address string, meanwhile func() error) error {
 	binding, err := vf.ReadBinding(address)
 	if err != nil {

@@ -22,7 +22,8 @@ type boundValue struct {
 
 // HostDriver lets the host's own driver have a VF that has none.
 func HostDriver(function, name string) journal.Step {
-	return step(KindHostDriver, function, "bind "+name+" to the host's driver", "unbind "+name, journal.ValueOf(boundValue{}), journal.ValueOf(boundValue{true}))
+	return step(KindHostDriver, function, "bind "+name+" to the host's driver", "unbind "+name,
+		journal.ValueOf(boundValue{}), journal.ValueOf(boundValue{true}))
 }
 
 func readHostDriver(ctx context.Context, function string) (boundValue, error) {

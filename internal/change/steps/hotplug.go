@@ -15,7 +15,8 @@ type attachValue struct {
 	Attached bool `json:"attached"`
 }
 
-// Attach gives a PCI function to any domain, whose name cannot hold a slash.
+// Attach gives a PCI function to any domain. A slash can part the two in the target,
+// since libvirt allows none in a domain's name.
 func Attach(domain, address, name string) journal.Step {
 	return step(KindAttach, domain+"/"+address, "attach "+name+" to "+domain, "detach "+name+" from "+domain,
 		journal.ValueOf(attachValue{}), journal.ValueOf(attachValue{Attached: true}))

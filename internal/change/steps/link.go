@@ -36,7 +36,8 @@ func KeysOfPF(pf string) []journal.Key {
 
 // LinkUp brings a PF's interface up.
 func LinkUp(pf, name string) journal.Step {
-	return step(KindLink, pf, "bring "+name+" up", "bring "+name+" down", journal.ValueOf(linkValue{}), journal.ValueOf(linkValue{Up: true}))
+	return step(KindLink, pf, "bring "+name+" up", "bring "+name+" down",
+		journal.ValueOf(linkValue{}), journal.ValueOf(linkValue{Up: true}))
 }
 
 // MTU changes a PF's MTU.
@@ -45,7 +46,8 @@ func MTU(pf, name string, from, to int) journal.Step {
 		journal.ValueOf(mtuValue{from}), journal.ValueOf(mtuValue{to}))
 }
 
-// functionOf is empty for a target that is an interface's name, which has no colon.
+// functionOf returns the PCI function that a target names. It returns "" for an
+// interface's name, which is known by having no colon.
 func functionOf(target string) (string, error) {
 	if !strings.Contains(target, ":") {
 		return "", nil

@@ -20,7 +20,8 @@ type moduleValue struct {
 
 // Module loads a kernel module, named as in /sys/module.
 func Module(name string) journal.Step {
-	return step(KindModule, name, "load the module "+name, "unload the module "+name, journal.ValueOf(moduleValue{}), journal.ValueOf(moduleValue{true}))
+	return step(KindModule, name, "load the module "+name, "unload the module "+name,
+		journal.ValueOf(moduleValue{}), journal.ValueOf(moduleValue{true}))
 }
 
 func readModule(_ context.Context, name string) (moduleValue, error) {
@@ -45,7 +46,8 @@ func writeModule(ctx context.Context, name string, want moduleValue, _ any) erro
 	return nil
 }
 
-// usersOf also knows programs that use an RDMA driver, which do not count as its users.
+// usersOf says what uses a module. It includes programs that use an RDMA driver,
+// which the kernel does not count as the module's users.
 func usersOf(module string) string {
 	if count, _ := os.ReadFile("/sys/module/" + module + "/refcnt"); len(count) > 0 && count[0] != '0' {
 		return "its use count is " + strings.TrimSpace(string(count))

@@ -17,13 +17,14 @@ func SoftRDMA(device vf.SoftDevice) journal.Step {
 		journal.ValueOf(existence{}), journal.ValueOf(existence{Exists: true}))
 }
 
-// SoftRDMATarget holds all three names, so that someone's later device on the
-// same interface is not taken for hydra's.
+// SoftRDMATarget names a device by its name, type and interface, so that someone's
+// later device on the same interface is not taken for hydra's.
 func SoftRDMATarget(device vf.SoftDevice) string {
 	return device.Type + "/" + device.Netdev + "/" + device.Name
 }
 
-// softDevice looks up an interface that was given as a VF, whose name was not known yet.
+// softDevice is the reverse of SoftRDMATarget. An interface that was given as a VF,
+// since its name was not known yet, is looked up.
 func softDevice(target string) vf.SoftDevice {
 	kind, rest, _ := strings.Cut(target, "/")
 	netdev, name := path.Dir(rest), path.Base(rest)

@@ -37,7 +37,8 @@ func (h *Host) writePool(ctx context.Context, name string, want vm.State, _ any)
 	}
 	if files, _ := os.ReadDir(vm.PoolPath(name)); len(files) > 0 && !want.Defined {
 		return fmt.Errorf("%w: %w", journal.ErrInUse,
-			problem.New(fmt.Sprintf("%s is not a file that hydra made", vm.PoolPath(name, files[0].Name())), "move it elsewhere and run this again"))
+			problem.New(fmt.Sprintf("%s is not a file that hydra made", vm.PoolPath(name, files[0].Name())),
+				"move it elsewhere and run this again"))
 	}
 	have, err := h.readPool(ctx, name)
 	if err == nil && have.Active {

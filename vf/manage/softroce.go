@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -14,19 +13,30 @@ import (
 	"hydra/internal/change/persist"
 	"hydra/internal/change/steps"
 	"hydra/internal/host"
-	"hydra/topology"
 	"hydra/vf"
 )
 
-// SoftUp asks for a software RDMA device on an interface, or on the most
-// sensible one if Netdev is empty.
-type SoftUp struct {
-	Netdev, Type string
-	Persist      bool
+// SoftRoCEUpOptions say where to make a software RDMA device.
+type SoftRoCEUpOptions struct {
+	Options
+	// Netdev is the interface. If it is empty, hydra chooses one that is up and has an IPv4 address.
+	Netdev string
+	// Type is vf.SoftRoCE, which is the default, or vf.SoftIWARP.
+	Type string
+	// Persist is as in CreateOptions.
+	Persist bool
 }
 
-// Plan makes the device unless the interface has one.
-func (s SoftUp) Plan(ctx context.Context, state *host.State) (*change.Plan, error) {
+// SoftRoCEUp makes a software RDMA device on an interface, unless it has one.
+func SoftRoCEUp(ctx context.Context, options SoftRoCEUpOptions) (*Result, error) {
+	options.Type = cmp.Or(options.Type, vf.SoftRoCE)
+	if options.Type != vf.SoftRoCE && options.Type != vf.SoftIWARP {
+		return nil, problem.Input(fmt.Sprintf("%q is not a type of software RDMA device", options.Type), "use rxe or siw")
+	}
+	return options.apply(ctx, nil, func(state *host.State) (*change.Plan, error) { return options.plan(ctx, state) })
+}
+
+func (s SoftRoCEUpOptions) plan(ctx context.Context, state *host.State) (*change.Plan, error) {
 	if s.Netdev == "" {
 		link, err := chooseInterface(state, s.Type)
 		if err != nil {
@@ -53,13 +63,14 @@ func (s SoftUp) Plan(ctx context.Context, state *host.State) (*change.Plan, erro
 func planSoftDevice(state *host.State, device vf.SoftDevice) (*change.Plan, error) {
 	link := state.Network.Interface(device.Netdev)
 	if link == nil {
-		return nil, problem.Input(fmt.Sprintf("this host has no interface named %q", device.Netdev), "see `ip -br address`, or leave it out for hydra to choose")
+		return nil, problem.Input(fmt.Sprintf("this host has no interface named %q", device.Netdev),
+			"see `ip -br address`, or leave it out for hydra to choose")
 	}
 	plan := &change.Plan{Owner: change.SoftRDMAOwner(link.Name)}
 	if hasSoftDevice(link, device.Type) {
 		return plan, nil
 	}
-	if err := unsuitable(state, link, device.Type); err != nil {
+	if err := checkSuitable(state, link, device.Type); err != nil {
 		return nil, err
 	}
 	plan.Steps = append(plan.Steps, steps.SoftRDMA(device))
@@ -74,7 +85,7 @@ func hasIPv4(link *host.Interface) bool {
 	return slices.ContainsFunc(link.Addresses, func(address string) bool { return !strings.Contains(address, ":") })
 }
 
-func unsuitable(state *host.State, link *host.Interface, kind string) error {
+func checkSuitable(state *host.State, link *host.Interface, kind string) error {
 	switch function := state.Topology.Device(link.Function); {
 	case link.InfiniBand || (function != nil && state.HasRDMA(function)):
 		return problem.Input(link.Name+" has RDMA in hardware", "use that, or name another interface")
@@ -85,8 +96,8 @@ func unsuitable(state *host.State, link *host.Interface, kind string) error {
 	return nil
 }
 
-// chooseInterface prefers one that has a device already, then hardware, and
-// then one that the host is not managed through.
+// chooseInterface returns the best interface for a new device. It prefers one that has a
+// device already, and then one that the host is not managed through.
 func chooseInterface(state *host.State, kind string) (*host.Interface, error) {
 	network := state.Network
 	addressed := func(link *host.Interface) bool {
@@ -98,10 +109,11 @@ func chooseInterface(state *host.State, kind string) (*host.Interface, error) {
 	candidates := slices.DeleteFunc(slices.Clone(network.Interfaces), func(link *host.Interface) bool {
 		// A container's or VM manager's own bridge leads nowhere.
 		leadsOut := link.Function != "" || link.Kind == "bond" || link.ManagementPath != "" || hasSoftDevice(link, kind)
-		return !leadsOut || !link.Up || !link.Carrier || !addressed(link) || unsuitable(state, link, kind) != nil
+		return !leadsOut || !link.Up || !link.Carrier || !addressed(link) || checkSuitable(state, link, kind) != nil
 	})
 	if len(candidates) == 0 {
-		return nil, problem.New("no interface is up with a link and an IPv4 address, and lacks RDMA of its own", "give one an address, or name the interface to use")
+		return nil, problem.New("no interface is up with a link and an IPv4 address, and lacks RDMA of its own",
+			"give one an address, or name the interface to use")
 	}
 	rank := func(link *host.Interface) int {
 		switch {
@@ -115,15 +127,38 @@ func chooseInterface(state *host.State, kind string) (*host.Interface, error) {
 	return slices.MinFunc(candidates, func(a, b *host.Interface) int { return cmp.Compare(rank(a), rank(b)) }), nil
 }
 
-// SoftOwned returns the interfaces on which hydra has made or persisted a device.
-func SoftOwned() ([]string, error) {
-	entries, err := journal.Read(journal.Dir)
-	return change.Owners(entries, change.SoftRDMAOwner("")), err
+// SoftRoCEDownOptions say which software RDMA devices are to go.
+type SoftRoCEDownOptions struct {
+	Options
+	// Name is an interface or a device. If it is empty, all of hydra's devices go.
+	Name string
 }
 
-// SoftDown plans the removal of hydra's devices on an interface, which may also
-// be given by a device's name.
-func SoftDown(state *host.State, name string) (*change.Plan, error) {
+// SoftRoCEDown removes software RDMA devices that hydra made, and stops them from coming back at boot.
+func SoftRoCEDown(ctx context.Context, options SoftRoCEDownOptions) (*Result, error) {
+	if err := host.RequireRoot("change this host"); err != nil {
+		return nil, err
+	}
+	names := []string{options.Name}
+	if options.Name == "" {
+		entries, err := journal.Read(journal.Dir)
+		if err != nil {
+			return nil, err
+		}
+		names = change.Owners(entries, change.SoftRDMAOwner(""))
+	}
+	all := options.newResult()
+	for _, name := range names {
+		done, err := options.apply(ctx, nil, func(state *host.State) (*change.Plan, error) { return planSoftRoCEDown(state, name) })
+		if err != nil {
+			return nil, err
+		}
+		all.Steps = append(all.Steps, done.Steps...)
+	}
+	return all, nil
+}
+
+func planSoftRoCEDown(state *host.State, name string) (*change.Plan, error) {
 	owned := change.Owners(state.Journal, change.SoftRDMAOwner(""))
 	link := state.Network.Interface(name)
 	for _, other := range state.Network.Interfaces {
@@ -134,54 +169,11 @@ func SoftDown(state *host.State, name string) (*change.Plan, error) {
 	switch {
 	case slices.Contains(owned, name):
 	case link == nil:
-		return nil, problem.Input(fmt.Sprintf("this host has no interface or SoftRoCE device named %q", name), "see `hydra softroce status`")
+		return nil, problem.Input(fmt.Sprintf("this host has no interface or SoftRoCE device named %q", name),
+			"see `hydra softroce status`")
 	case len(link.SoftRDMA) > 0:
 		device := link.SoftRDMA[0].Name
 		return nil, problem.New("hydra did not make "+device, "remove it with `rdma link delete "+device+"`")
 	}
 	return &change.Plan{Owner: change.SoftRDMAOwner(name), Release: true}, nil
-}
-
-// SoftDevice is a software RDMA device and how to address it.
-type SoftDevice struct {
-	vf.SoftDevice
-	State string `json:"state"`
-	// GID is the RoCE v2 one of the first IPv4 address. It and GIDIndex are
-	// empty without such an address, and for software iWARP.
-	GID      string `json:"gid"`
-	GIDIndex *int   `json:"gid_index"`
-	// Own is nil if the journal cannot be read.
-	Own       *bool `json:"own"`
-	Persisted *bool `json:"persisted"`
-}
-
-// SoftDevices lists the host's software RDMA devices, whoever made them.
-func SoftDevices(state *host.State) []SoftDevice {
-	devices := []SoftDevice{}
-	for _, link := range state.Network.Interfaces {
-		for _, soft := range link.SoftRDMA {
-			device := SoftDevice{SoftDevice: soft}
-			if state.Journal != nil {
-				device.Own = new(state.HasEntry(steps.SoftRDMATarget(soft)))
-				device.Persisted = new(state.HasEntry(persist.SoftRDMAPath(link.Name)))
-			}
-			for _, rdma := range state.Topology.RDMA {
-				if rdma.Name == soft.Name && len(rdma.Ports) > 0 {
-					device.describePort(rdma.Ports[0])
-				}
-			}
-			devices = append(devices, device)
-		}
-	}
-	return devices
-}
-
-func (d *SoftDevice) describePort(port topology.RDMAPort) {
-	d.State = port.State
-	for _, gid := range port.GIDs {
-		if address, err := netip.ParseAddr(gid.Value); err == nil && address.Is4In6() && gid.Type == "RoCE v2" {
-			d.GID, d.GIDIndex = address.String(), &gid.Index
-			return
-		}
-	}
 }

@@ -1,0 +1,48 @@
+package manage
+
+import (
+	"cmp"
+	"context"
+
+	"hydra/internal/change"
+	"hydra/internal/change/guard"
+	"hydra/internal/change/persist"
+	"hydra/internal/change/pf"
+	"hydra/internal/change/steps"
+	"hydra/internal/host"
+	"hydra/topology"
+)
+
+// DeleteOptions name the PF whose VFs are to go.
+type DeleteOptions struct {
+	Options
+	PF string
+}
+
+// Delete removes a PF's VFs, whoever made them, unless one is in use. It also undoes
+// what Create changed on the PF, and stops the VFs from coming back at boot.
+func Delete(ctx context.Context, options DeleteOptions) (*Result, error) {
+	return options.applyToVFs(ctx, options.plan)
+}
+
+func (d DeleteOptions) plan(state *host.State) (*change.Plan, error) {
+	plan := &change.Plan{Release: true, Final: []string{steps.KindVFCount, steps.KindVF}}
+	// A card that was persisted and then taken out leaves only its record.
+	if address := topology.FullAddress(d.PF); state.Find(d.PF) == nil && state.HasEntry(persist.PFPath(address)) {
+		plan.Owner = change.PFOwner(address)
+		return plan, nil
+	}
+	port, err := pf.Find(state, d.PF)
+	if err != nil {
+		return nil, err
+	}
+	plan.Owner = change.PFOwner(port.Address)
+	switch {
+	case len(port.VFs()) == 0:
+		return plan, nil
+	case port.Link == nil:
+		return nil, guard.NoInterface(port.Device)
+	}
+	plan.Steps = port.SetCount(0, steps.NewVFs{})
+	return plan, cmp.Or(guard.ManagementPath(state, port.Device), checkRemovable(port))
+}

@@ -1,0 +1,82 @@
+// Package manage creates, sets up and deletes SR-IOV VFs and SoftRoCE devices on
+// this host, as `hydra vf` and `hydra softroce` do.
+//
+// Unlike the calls of package vf, these are safe on a host that is in use. A change
+// takes the host's lock, refuses a device that a VM, a process or the host's own
+// network needs, and is written to the journal first. If a step fails or the
+// context ends, the steps before it are undone. Changes need root.
+//
+// A PF is named by its interface, its RDMA device or its PCI address.
+package manage
+
+import (
+	"context"
+
+	"hydra/internal/change"
+	"hydra/internal/host"
+	"hydra/vm"
+)
+
+// Options are common to every change.
+type Options struct {
+	// DryRun finds what would change, and changes nothing.
+	DryRun bool
+	// Progress, if set, is called as each step begins and as it finishes.
+	Progress func(message string, finished bool)
+}
+
+// Result is what a change did or, in a dry run, would do.
+type Result struct {
+	Schema int    `json:"schema"`
+	DryRun bool   `json:"dry_run"`
+	Steps  []Step `json:"steps"`
+	// Notes tell what the user should know although nothing failed.
+	Notes []string `json:"notes"`
+}
+
+// Step is one change to the host.
+type Step struct {
+	Kind    string `json:"kind"`
+	Target  string `json:"target"`
+	Summary string `json:"summary"`
+	// Undo says what undoing the step does.
+	Undo string `json:"undo"`
+	// VM is set if the step is made for one of a lab's VMs.
+	VM string `json:"vm,omitempty"`
+	// Before is nil where the target does not exist yet. After has only the fields that change.
+	Before map[string]any `json:"before"`
+	After  map[string]any `json:"after"`
+	// Memo is what the journal keeps with the step for later runs.
+	Memo map[string]string `json:"memo,omitempty"`
+}
+
+// planner makes a plan from an observed host. It changes nothing.
+type planner func(*host.State) (*change.Plan, error)
+
+func (o Options) newResult() *Result {
+	return &Result{Schema: 1, DryRun: o.DryRun, Steps: []Step{}, Notes: []string{}}
+}
+
+// apply plans and makes a change. With a nil conn, it does not ask libvirt.
+func (o Options) apply(ctx context.Context, conn *vm.Conn, plan planner) (*Result, error) {
+	outcome, err := change.Do(ctx, conn, change.Options{DryRun: o.DryRun, Report: change.ReportTo(o.Progress)}, plan)
+	if err != nil {
+		return nil, err
+	}
+	result := o.newResult()
+	result.Steps, result.Notes = change.Describe[Step](outcome.Steps), outcome.Notes
+	return result, nil
+}
+
+// applyToVFs is apply for a change that must know which VMs have VFs. A host need not run libvirt.
+func (o Options) applyToVFs(ctx context.Context, plan planner) (*Result, error) {
+	if !vm.Available() {
+		return o.apply(ctx, nil, plan)
+	}
+	conn, err := vm.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return o.apply(ctx, conn, plan)
+}

@@ -8,31 +8,40 @@ import (
 	"errors"
 	"fmt"
 	mathrand "math/rand/v2"
-	"strconv"
 	"strings"
 	"time"
 
-	"hydra/gpudirect/internal/memory"
 	"hydra/gpudirect/internal/transfer"
+	"hydra/internal/base/problem"
 )
 
-// builtinEngine runs hydra on both ends, and carries their addresses between them.
-type builtinEngine struct{ *ladder }
+// builtinEngine runs hydra's helper process on both endpoints, and carries their RDMA addresses between them.
+type builtinEngine struct{ bed *testbed }
 
 func (b builtinEngine) sweep(context.Context, test) (map[int]float64, error) { return nil, nil }
 
 func (b builtinEngine) measure(ctx context.Context, t test) (float64, error) {
+	options := b.bed.options
 	job := transfer.Job{
-		Route: t.route, Read: t.read, MessageBytes: t.messageBytes, Queues: b.options.QueuePairs, Depth: b.options.Depth, Duration: b.options.Duration, Limit: b.options.limit(),
-		RelaxedOrdering: !b.options.StrictOrdering, Timeout: usualTimeout, Seed: mathrand.Uint64(),
+		Route:           t.route,
+		Read:            t.read,
+		MessageBytes:    t.messageBytes,
+		Queues:          options.QueuePairs,
+		Depth:           options.Depth,
+		Duration:        options.Duration,
+		Limit:           options.timeLimit(),
+		RelaxedOrdering: !options.StrictOrdering,
+		Timeout:         defaultQPTimeout,
+		Seed:            mathrand.Uint64(),
 	}
 	if t.latency {
 		job.Queues, job.Depth, job.Duration = 1, 1, time.Second
 	}
-	outcome, err := b.once(ctx, t, job)
-	if trouble, ok := errors.AsType[*memory.Trouble](err); ok && trouble.Unanswered && !b.hardware {
-		job.Timeout = patientTimeout
-		outcome, err = b.once(ctx, t, job)
+	outcome, err := b.runOnce(ctx, t, job)
+	// Software answers only when it gets a CPU, which a busy host may not give it in time.
+	if outcome.Failure != nil && outcome.Failure.Unanswered && !b.bed.hardware {
+		job.Timeout = longQPTimeout
+		outcome, err = b.runOnce(ctx, t, job)
 	}
 	switch {
 	case err != nil:
@@ -45,52 +54,55 @@ func (b builtinEngine) measure(ctx context.Context, t test) (float64, error) {
 	return float64(outcome.Messages) * float64(t.messageBytes) * 8 / 1e9 / outcome.Seconds, nil
 }
 
-// side is one end of a run.
-type side struct {
-	*end
-	job transfer.Job
-}
-
-func newSide(e *end, job transfer.Job, active bool) side {
-	job.Dir, job.Device, job.GPU, job.GIDIndex, job.Active = "/tmp/hydra-rdma-"+rand.Text(), e.Device, e.GPU, e.GIDIndex, active
-	return side{e, job}
-}
-
-func (b builtinEngine) once(ctx context.Context, t test, job transfer.Job) (outcome transfer.Outcome, err error) {
-	activeEnd, passiveEnd := b.sides(t)
-	active, passive := newSide(activeEnd, job, true), newSide(passiveEnd, job, false)
-	err = b.serve(ctx, func(ctx context.Context) error {
-		_, err := passive.work(ctx)
+// runOnce runs a job on both endpoints, and returns the outcome of the active one.
+func (b builtinEngine) runOnce(ctx context.Context, t test, job transfer.Job) (outcome transfer.Outcome, err error) {
+	from, to := b.bed.roles(t)
+	active, passive := newHelper(from, job), newHelper(to, job)
+	active.job.Active = true
+	runPassive := func(ctx context.Context) error {
+		_, err := passive.run(ctx)
 		return err
-	}, func(ctx context.Context) error {
-		err := b.serve(ctx, func(ctx context.Context) (err error) {
-			outcome, err = active.work(ctx)
+	}
+	runActive := func(ctx context.Context) (err error) {
+		outcome, err = active.run(ctx)
+		return err
+	}
+	connect := func(ctx context.Context) error { return exchangeAddresses(ctx, active, passive) }
+	err = b.bed.runBoth(ctx, runPassive, func(ctx context.Context) error {
+		if err := b.bed.runBoth(ctx, runActive, connect); err != nil {
 			return err
-		}, func(ctx context.Context) error { return introduce(ctx, active, passive) })
-		if err == nil {
-			_, err = passive.exchange(ctx, `: >"$1/`+transfer.Done+`"`, "")
 		}
+		_, err := passive.script(ctx, `: >"$1/`+transfer.Done+`"`, "")
 		return err
 	})
 	return outcome, err
 }
 
-func (s side) work(ctx context.Context) (outcome transfer.Outcome, err error) {
-	job, _ := json.Marshal(s.job) // it holds nothing that cannot be encoded
-	output, exitCode, err := s.run(ctx, s.Hydra, HelperCommand, helpTransfer, string(job))
-	if err != nil {
+// helper is the helper process that does one endpoint's part of a test.
+type helper struct {
+	endpoint *endpoint
+	job      transfer.Job
+}
+
+func newHelper(e *endpoint, job transfer.Job) helper {
+	job.Dir = "/tmp/hydra-rdma-" + rand.Text()
+	job.Device, job.GPU, job.GIDIndex = e.Device, e.GPU, e.GIDIndex
+	return helper{endpoint: e, job: job}
+}
+
+// run starts the process and waits for its outcome. An outcome that is a failure is also returned as an error.
+func (h helper) run(ctx context.Context) (outcome transfer.Outcome, err error) {
+	e := h.endpoint
+	job, _ := json.Marshal(h.job) // it holds nothing that cannot be encoded
+	output, exitCode, err := e.run(ctx, e.Hydra, HelperCommand, helperTransfer, string(job))
+	switch {
+	case err != nil:
 		return outcome, err
-	}
-	// Libraries may print warnings around it.
-	_, text, _ := strings.Cut(output, `{"messages"`)
-	if json.NewDecoder(strings.NewReader(`{"messages"`+text)).Decode(&outcome) != nil {
-		outcome.Trouble = &memory.Trouble{
-			Cause: fmt.Sprintf("the built-in test ended with status %d: %s", exitCode, cmp.Or(firstLine(output), "no output")),
-			Fix:   "put this version of hydra on both ends, and see the end of `dmesg`",
-		}
-	}
-	if outcome.Trouble != nil {
-		return outcome, fmt.Errorf("%s: %w", s.Name, outcome.Trouble)
+	case !decodeWithin(output, `{"messages"`, &outcome):
+		cause := fmt.Sprintf("%s: the built-in test ended with status %d: %s", e.Name, exitCode, cmp.Or(firstLine(output), "no output"))
+		return outcome, problem.New(cause, "put this version of hydra on both ends, and see the end of `dmesg`")
+	case outcome.Failure != nil:
+		return outcome, problem.New(e.Name+": "+outcome.Failure.Cause, outcome.Failure.Fix)
 	}
 	return outcome, nil
 }
@@ -100,32 +112,37 @@ func firstLine(output string) string {
 	return line
 }
 
-// introduce lets the active end connect last, since it starts to post at once.
-func introduce(ctx context.Context, active, passive side) error {
+// exchangeAddresses gives each helper the other's RDMA address. The active one gets it
+// last, because it starts to post as soon as it has connected.
+func exchangeAddresses(ctx context.Context, active, passive helper) error {
 	const (
-		await = `await() { until [ -e "$1" ]; do sleep 0.1; done; }; await "$1/` + transfer.Local + `"; `
-		tell  = `printf %s "$2" >"$1/new" && mv "$1/new" "$1/` + transfer.Peer + `"; `
-		show  = `cat "$1/` + transfer.Local + `"`
+		awaitOwn       = `await() { until [ -e "$1" ]; do sleep 0.1; done; }; await "$1/` + transfer.Local + `"; `
+		awaitConnected = `await "$1/` + transfer.Connected + `"; `
+		writePeer      = `printf %s "$2" >"$1/new" && mv "$1/new" "$1/` + transfer.Peer + `"; `
+		printOwn       = `cat "$1/` + transfer.Local + `"`
 	)
-	greeting, err := active.exchange(ctx, await+show, "")
-	if err == nil {
-		greeting, err = passive.exchange(ctx, await+tell+`await "$1/`+transfer.Connected+`"; `+show, greeting)
+	ofActive, err := active.script(ctx, awaitOwn+printOwn, "")
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = active.exchange(ctx, tell, greeting)
+	ofPassive, err := passive.script(ctx, awaitOwn+writePeer+awaitConnected+printOwn, ofActive)
+	if err != nil {
+		return err
 	}
+	_, err = active.script(ctx, writePeer, ofPassive)
 	return err
 }
 
-func (s side) exchange(ctx context.Context, script, given string) (string, error) {
-	output, exitCode, err := s.run(ctx, "timeout", strconv.Itoa(int(s.job.Limit.Seconds())), "sh", "-c", script, "sh", s.job.Dir, given)
+// script runs a shell script on the helper's machine, with the helper's folder as $1 and argument as $2.
+func (h helper) script(ctx context.Context, script, argument string) (string, error) {
+	output, exitCode, err := h.endpoint.run(ctx, withTimeLimit(h.job.Limit, "sh", "-c", script, "sh", h.job.Dir, argument)...)
 	if err == nil && exitCode != 0 {
-		// An end that has failed says why in a moment.
+		// If the helper has failed, its own error says more, so give that time to come first.
 		select {
 		case <-ctx.Done():
 		case <-time.After(10 * time.Second):
 		}
-		err = fmt.Errorf("%s: the built-in test did not get ready: %s", s.Name, lastLine(output))
+		err = fmt.Errorf("%s: the built-in test did not get ready: %s", h.endpoint.Name, lastLine(output))
 	}
 	return output, err
 }

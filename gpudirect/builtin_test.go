@@ -21,33 +21,37 @@ import (
 
 // throughStandIns measures between two processes, as on a machine without perftest.
 func throughStandIns(ctx context.Context, hardware bool, options Options) Result {
-	end := Endpoint{Name: "end", Device: "mlx5_0", Hardware: hardware, GPU: standInGPU, Hydra: os.Args[0]}
-	end.Run = func(ctx context.Context, command ...string) (string, int, error) {
+	e := Endpoint{Name: "end", Device: "mlx5_0", Hardware: hardware, GPU: standInGPU, Hydra: os.Args[0]}
+	e.Run = func(ctx context.Context, command ...string) (string, int, error) {
 		if slices.Contains(command, factsScript) {
 			return "", 0, nil
 		} else if command[1] != "probe" {
 			return remote.Local(ctx, command...)
 		}
-		text, err := json.Marshal(map[string]any{"registrations": Probe(ctx, os.Args[0], []string{standInGPU}, []*topology.RDMADevice{{Name: "mlx5_0"}}, time.Minute)})
+		tried := Probe(ctx, os.Args[0], []string{standInGPU}, []*topology.RDMADevice{{Name: "mlx5_0"}}, time.Minute)
+		text, err := json.Marshal(map[string]any{"registrations": tried})
 		return string(text), 0, err
 	}
 	options.MessageBytes, options.QueuePairs, options.Thresholds.PercentOfHost = 5000, 3, new(0)
-	report, _ := Measure(ctx, []Link{{Ends: [2]Endpoint{end, end}}}, options)
+	report, _ := Measure(ctx, []Link{{Ends: [2]Endpoint{e, e}}}, options)
 	return report.Results[0]
 }
 
 func TestTheBuiltInEngineMovesDataByEachRoute(t *testing.T) {
 	t.Parallel()
 	got := throughStandIns(t.Context(), true, Options{Duration: time.Millisecond})
-	want := "reach:skipped rdma-cm:skipped " + strings.Repeat("host-bandwidth:pass ", 4) + "host-latency:pass " + strings.Repeat("dmabuf:pass ", 4) + strings.Repeat("peermem:pass ", 4)
-	if rungsOf(got) != want || got.Verdict != DMABUF || got.Engine != Builtin || got.Memory != "gpu" || !strings.Contains(got.Notes[0], "has no perftest") {
+	want := "reach:skipped rdma-cm:skipped " + strings.Repeat("host-bandwidth:pass ", 4) + "host-latency:pass " +
+		strings.Repeat("dmabuf:pass ", 4) + strings.Repeat("peermem:pass ", 4)
+	usedBuiltin := got.Engine == Builtin && strings.Contains(got.Notes[0], "has no perftest")
+	if rungsOf(got) != want || got.Verdict != DMABUF || got.Memory != "gpu" || !usedBuiltin {
 		t.Errorf("%s: %+v", rungsOf(got), got)
 	}
 }
 
 func TestSoftwareIsNeverGPUDirectEvenIfItRegistersGPUMemory(t *testing.T) {
 	t.Parallel()
-	if got := throughStandIns(t.Context(), false, Options{Quick: true, Duration: time.Millisecond}); got.Verdict != SoftRoCE || got.Memory != "host" {
+	got := throughStandIns(t.Context(), false, Options{Quick: true, Duration: time.Millisecond})
+	if got.Verdict != SoftRoCE || got.Memory != "host" {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -62,7 +66,8 @@ func TestTheBuiltInEngineNamesEachFailure(t *testing.T) {
 		t.Run(fault, func(t *testing.T) {
 			name, value, _ := strings.Cut(fault, "=")
 			t.Setenv("STANDIN_"+name, value)
-			if got := throughStandIns(t.Context(), true, Options{Quick: true, Duration: time.Millisecond}); got.Verdict != Failed || got.Gbps != nil || !strings.HasPrefix(got.Cause, want) {
+			got := throughStandIns(t.Context(), true, Options{Quick: true, Duration: time.Millisecond})
+			if got.Verdict != Failed || got.Gbps != nil || !strings.HasPrefix(got.Cause, want) {
 				t.Errorf("got %+v", got)
 			}
 		})
@@ -105,7 +110,7 @@ func idleStream(t testing.TB) *verbs.Stream {
 	buffer, _ := memory.Allocate(memory.Host, "", 64<<10)
 	region, _ := buffer.Register(device, true)
 	queues, _ := device.NewQueues(1, 128, 0)
-	_ = queues.Connect(queues.Address, usualTimeout)
+	_ = queues.Connect(queues.Address, defaultQPTimeout)
 	stream, err := queues.NewStream(false, region, region, 64<<10)
 	if err != nil {
 		t.Fatal(err)
@@ -130,7 +135,8 @@ func BenchmarkPump(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		count, err := transfer.Pump(b.Context(), stream, time.Now().Add(100*time.Millisecond))
-		if messages += count; err != nil {
+		messages += count
+		if err != nil {
 			b.Fatal(err)
 		}
 	}

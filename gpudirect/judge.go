@@ -1,33 +1,37 @@
 package gpudirect
 
 import (
-	"cmp"
 	"fmt"
 
-	"hydra/gpudirect/internal/memory"
+	"hydra/internal/base/optional"
+	"hydra/internal/base/problem"
 )
 
-func (t Thresholds) ofHost() float64 { return float64(*cmp.Or(t.PercentOfHost, new(80))) }
+const slowLinkFix = "check the links' widths, the MTU and the counters with `hydra doctor`, or try more --queue-pairs"
 
-// judge returns why a figure is too slow.
-func (t Thresholds) judge(f *Figure) error {
-	slow := func(fix, format string, args ...any) error {
-		return &memory.Trouble{Cause: fmt.Sprintf(format, args...), Fix: fix}
+func (t Thresholds) percentOfCeiling() float64 { return float64(optional.Or(t.PercentOfCeiling, 50)) }
+func (t Thresholds) percentOfHost() float64    { return float64(optional.Or(t.PercentOfHost, 80)) }
+
+// judgeLatency returns an error if a round trip takes too long.
+func (t Thresholds) judgeLatency(microseconds float64) error {
+	if t.Microseconds > 0 && microseconds > t.Microseconds {
+		return problem.New(fmt.Sprintf("a round trip takes %.2f µs, and %g is the most", microseconds, t.Microseconds), slowLinkFix)
 	}
-	const lookAtLinks = "check the links' widths, the MTU and the counters with `hydra doctor`, or try more --queue-pairs"
-	if f.Microseconds != nil {
-		if t.Microseconds > 0 && *f.Microseconds > t.Microseconds {
-			return slow(lookAtLinks, "a round trip takes %.2f µs, and %g is the most", *f.Microseconds, t.Microseconds)
-		}
-		return nil
-	}
-	gbps, ceiling := *f.Gbps, *cmp.Or(f.CeilingGbps, new(0.0))
+	return nil
+}
+
+// judgeBandwidth returns an error if a figure is too low. Host memory is judged against
+// the link's ceiling, and GPU memory against the same test on host memory.
+func (t Thresholds) judgeBandwidth(f *Figure) error {
+	gbps, ceiling := *f.Gbps, optional.Or(f.CeilingGbps, 0)
 	if gbps < t.Gbps {
-		return slow(lookAtLinks, "%s gets %.4g Gb/s, and %g is the least", describe(f), gbps, t.Gbps)
+		return problem.New(fmt.Sprintf("%s gets %.4g Gb/s, and %g is the least", describe(f), gbps, t.Gbps), slowLinkFix)
 	}
 	if f.HostGbps == nil {
-		if least := float64(*cmp.Or(t.PercentOfCeiling, new(50))); 100*gbps < least*ceiling {
-			return slow(lookAtLinks, "%s gets %.2f Gb/s, %.0f%% of the ceiling of %.0f, and %.0f%% is the least", describe(f), gbps, 100*gbps/ceiling, ceiling, least)
+		if least := t.percentOfCeiling(); 100*gbps < least*ceiling {
+			cause := fmt.Sprintf("%s gets %.2f Gb/s, %.0f%% of the ceiling of %.0f, and %.0f%% is the least",
+				describe(f), gbps, 100*gbps/ceiling, ceiling, least)
+			return problem.New(cause, slowLinkFix)
 		}
 		return nil
 	}
@@ -37,9 +41,21 @@ func (t Thresholds) judge(f *Figure) error {
 	if ceiling > 0 {
 		expected = min(expected, afterPacketOverhead*ceiling)
 	}
-	if 100*gbps < t.ofHost()*expected {
-		return slow("look at gpu-nic-path, acs-path and ats with `hydra doctor` on the host",
-			"%s gets %.2f Gb/s, %.0f%% of the %.2f that host memory and the links allow, and %.0f%% is the least", describe(f), gbps, 100*gbps/expected, expected, t.ofHost())
+	if least := t.percentOfHost(); 100*gbps < least*expected {
+		cause := fmt.Sprintf("%s gets %.2f Gb/s, %.0f%% of the %.2f that host memory and the links allow, and %.0f%% is the least",
+			describe(f), gbps, 100*gbps/expected, expected, least)
+		return problem.New(cause, "look at gpu-nic-path, acs-path and ats with `hydra doctor` on the host")
+	}
+	return nil
+}
+
+// judgeTogether returns an error if a link loses too much of its bandwidth while the others run.
+func (t Thresholds) judgeTogether(gbps, alone float64) error {
+	if least := t.percentOfHost(); 100*gbps < least*alone {
+		cause := fmt.Sprintf("with the other rails running it gets %.2f Gb/s, %.0f%% of its %.2f alone, and %.0f%% is the least",
+			gbps, 100*gbps/alone, alone, least)
+		const fix = "look for a PCIe link or a switch's uplink that the rails share, and at ACS with `hydra doctor` on the host"
+		return problem.New(cause, fix)
 	}
 	return nil
 }

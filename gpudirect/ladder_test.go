@@ -28,41 +28,55 @@ type machine struct {
 
 func runAt(route string, gbps float64) string {
 	banner := map[string]string{"peermem": "allocated GPU buffer", "dmabuf": "using DMA-BUF\nallocated GPU buffer"}[route]
-	return fmt.Sprintf("%s\n #bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]\n 65536 5000 0.00 %.2f 0.19\n", banner, gbps)
+	const header = " #bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]"
+	return fmt.Sprintf("%s\n%s\n 65536 5000 0.00 %.2f 0.19\n", banner, header, gbps)
 }
 
 func healthy() *machine {
-	return &machine{mtu: 4200, largestPing: 9000, help: "--use_cuda_bus_id --use_cuda_dmabuf", version: "6.20", perftest: func(route string, command []string) (string, int) {
+	m := &machine{mtu: 4200, largestPing: 9000, help: "--use_cuda_bus_id --use_cuda_dmabuf", version: "6.20"}
+	m.perftest = func(route string, command []string) (string, int) {
 		if slices.Contains(command, "ib_read_lat") {
 			return " #bytes #iterations t_min[usec] t_max[usec] t_typical[usec]\n 8 1000 5.40 15.65 5.45\n", 0
 		}
 		return runAt(route, 380), 0
-	}}
+	}
+	return m
 }
 
 func (m *machine) endpoint(name string) Endpoint {
-	return Endpoint{Name: name, Port: name, Address: netip.MustParseAddr("10.9.0.1"), Hardware: true, GPU: standInGPU, Hydra: "hydra", Run: m.run}
+	address := netip.MustParseAddr("10.9.0.1")
+	return Endpoint{Name: name, Port: name, Address: address, Hardware: true, GPU: standInGPU, Hydra: "hydra", Run: m.run}
 }
 
 func (m *machine) run(ctx context.Context, command ...string) (string, int, error) {
 	switch text := strings.Join(command, " "); {
 	case strings.Contains(text, "hw_counters"):
-		return fmt.Sprintf("hw_counters/out_of_sequence:%d\nrate:400 Gb/sec (4X NDR)\nmtu:%d\nperftest\nVersion: %s\n%s", m.drops.Load(), m.mtu, m.version, m.help), 0, nil
+		const facts = "hw_counters/out_of_sequence:%d\nrate:400 Gb/sec (4X NDR)\nmtu:%d\nperftest\nVersion: %s\n%s"
+		return fmt.Sprintf(facts, m.drops.Load(), m.mtu, m.version, m.help), 0, nil
 	case strings.Contains(text, "ping"):
 		var size int
 		_, _ = fmt.Sscan(command[4], &size)
-		return "", map[bool]int{true: 1}[size > m.largestPing], nil
+		if size > m.largestPing {
+			return "", pingNoReply, nil
+		}
 	case command[0] == "hydra":
 		var tried []Registration
 		for _, route := range []string{"peermem", "dmabuf"} {
-			tried = append(tried, Registration{Route: route, Software: m.software, Status: map[bool]Status{true: Fail, false: Pass}[strings.Contains(m.closed, route)], Cause: "closed"})
+			status := Pass
+			if strings.Contains(m.closed, route) {
+				status = Fail
+			}
+			tried = append(tried, Registration{Route: route, Software: m.software, Status: status, Cause: "closed"})
 		}
 		output, err := json.Marshal(map[string]any{"registrations": tried})
 		return string(output), 0, err
 	case strings.Contains(text, " ib_"):
 		route := "host"
 		if slices.Contains(command, "--use_cuda_bus_id="+standInGPU) {
-			route = map[bool]string{true: "dmabuf", false: "peermem"}[slices.Contains(command, "--use_cuda_dmabuf")]
+			route = "peermem"
+			if slices.Contains(command, "--use_cuda_dmabuf") {
+				route = "dmabuf"
+			}
 		}
 		output, exitCode := m.perftest(route, command)
 		if exitCode < 0 {
@@ -90,7 +104,7 @@ func rungsOf(result Result) (text string) {
 	return text
 }
 
-// on makes the runs that match a word answer in some way.
+// on sets the output and exit code of every perftest run whose route or command line has the given word.
 func (m *machine) on(word, output string, exitCode int) {
 	usual := m.perftest
 	m.perftest = func(route string, command []string) (string, int) {
@@ -116,23 +130,39 @@ func TestTheLadderStopsAtTheFirstRungThatFails(t *testing.T) {
 		{Failed, "reach: b (10.9.0.1) cannot be reached", func(a, _ *machine) { a.largestPing = 0 }},
 		{Failed, "mtu: the MTU is 4200 on a and 1500 on b", func(_, b *machine) { b.mtu = 1500 }},
 		{Failed, "mtu: small packets arrive", func(a, _ *machine) { a.largestPing = 1472 }},
-		{Failed, "rdma-cm: a: the RDMA connection manager", func(a, b *machine) { a.on("-R", "Unable to perform rdma_client", 1); b.on("-R", "", -1) }},
+		{Failed, "rdma-cm: a: the RDMA connection manager", func(a, b *machine) {
+			a.on("-R", "Unable to perform rdma_client", 1)
+			b.on("-R", "", -1)
+		}},
 		{Failed, "host-bandwidth: b: perftest ended with status 134", func(_, b *machine) { b.on("-D", "Aborted", 134) }},
-		{Failed, "host-bandwidth: a: an RDMA transfer failed", func(a, _ *machine) { a.on("ib_read_bw", runAt("host", 380)+" Completion with error at client", 0) }},
-		{Failed, "perftest is 6.20 on a and 5.60 on b", func(a, b *machine) { b.version = "5.60"; a.on("-R", "Failed to exchange data", 1) }},
+		{Failed, "host-bandwidth: a: an RDMA transfer failed", func(a, _ *machine) {
+			a.on("ib_read_bw", runAt("host", 380)+" Completion with error at client", 0)
+		}},
+		{Failed, "perftest is 6.20 on a and 5.60 on b", func(a, b *machine) {
+			b.version = "5.60"
+			a.on("-R", "Failed to exchange data", 1)
+		}},
 		{Failed, "a: perftest reported no data", func(a, _ *machine) { a.on("-D", runAt("host", 0), 0) }},
 		{Failed, "25% of the ceiling of 400", func(a, _ *machine) { a.on("-D", runAt("host", 100), 0) }},
-		{Failed, "dmabuf: a: perftest was asked for the route dmabuf, and its output shows host", func(a, _ *machine) { a.on("dmabuf", runAt("host", 380), 0) }},
+		{Failed, "dmabuf: a: perftest was asked for the route dmabuf, and its output shows host", func(a, _ *machine) {
+			a.on("dmabuf", runAt("host", 380), 0)
+		}},
 		{Failed, "dmabuf: a: CUDA does not know the GPU", func(a, _ *machine) {
 			a.on("dmabuf", "We have an error from cuDeviceGetByPCIBusId: 101\n"+runAt("dmabuf", 380), 0)
 		}},
-		{Failed, "peermem: write on GPU memory by peermem, in reverse gets 190.00", func(_, b *machine) { b.on("peermem", runAt("peermem", 190), 0) }},
+		{Failed, "peermem: write on GPU memory by peermem, in reverse gets 190.00", func(_, b *machine) {
+			b.on("peermem", runAt("peermem", 190), 0)
+		}},
 	} {
 		a, b := healthy(), healthy()
 		c.vary(a, b)
 		got := between(t, a, b, Options{Engine: Perftest}).Results[0]
 		stopped := (got.Verdict == Failed) == strings.HasSuffix(rungsOf(got), ":fail ") && strings.Count(rungsOf(got), ":fail") <= 1
-		if got.Verdict != c.verdict || !strings.Contains(rungsOf(got)+got.Cause, c.says) || !stopped || (got.Cause == "") != (got.Fix == "") && c.verdict == Failed {
+		lacksFix := c.verdict == Failed && (got.Cause == "") != (got.Fix == "")
+		if strings.Contains(got.Cause, "fix:") {
+			t.Errorf("the cause holds a fix: %s", got.Cause)
+		}
+		if got.Verdict != c.verdict || !strings.Contains(rungsOf(got)+got.Cause, c.says) || !stopped || lacksFix {
 			t.Errorf("want %s and %q; got %s, %s%s", c.verdict, c.says, got.Verdict, rungsOf(got), got.Cause)
 		}
 	}
@@ -150,8 +180,8 @@ func TestOnlySoftwareGetsASecondTryWithALongerTimeout(t *testing.T) {
 	}
 }
 
-func TestAPerftestThatCrashesIsRunAgain(t *testing.T) {
-	for crashes, want := range map[int32]string{2: "rdma-cm:pass", 3: "perftest crashed"} {
+func TestAPerftestThatCrashesIsRunAgainWithANote(t *testing.T) {
+	for crashes, want := range map[int32]string{0: "rdma-cm:pass", 2: "rdma-cm:pass", 3: "perftest crashed"} {
 		m := healthy()
 		var runs atomic.Int32
 		usual := m.perftest
@@ -161,8 +191,16 @@ func TestAPerftestThatCrashesIsRunAgain(t *testing.T) {
 			}
 			return usual(route, command)
 		}
-		if got := between(t, m, healthy(), Options{Engine: Perftest}).Results[0]; !strings.Contains(rungsOf(got)+got.Cause, want) {
+		got := between(t, m, healthy(), Options{Engine: Perftest}).Results[0]
+		if !strings.Contains(rungsOf(got)+got.Cause, want) {
 			t.Errorf("after %d crashes, want %q; got %s%s", crashes, want, rungsOf(got), got.Cause)
+		}
+		var wantNotes []string
+		if crashes > 0 {
+			wantNotes = []string{"a: perftest crashed with a segmentation fault, and was run again"}
+		}
+		if !slices.Equal(got.Notes, wantNotes) {
+			t.Errorf("after %d crashes, the notes are %q", crashes, got.Notes)
 		}
 	}
 }
@@ -190,7 +228,8 @@ func TestRailsThatSlowEachOtherFailTogether(t *testing.T) {
 		var together atomic.Bool
 		usual := m.perftest
 		m.perftest = func(route string, command []string) (string, int) {
-			if m.drops.Add(1); together.Load() {
+			m.drops.Add(1)
+			if together.Load() {
 				return runAt(route, 200), 0
 			}
 			return usual(route, command)
@@ -206,62 +245,20 @@ func TestRailsThatSlowEachOtherFailTogether(t *testing.T) {
 		}
 		report, _ := Measure(t.Context(), []Link{{Ends: first}, {Ends: second}},
 			Options{Progress: func(message string) { together.Store(strings.Contains(message, "all the others")) }})
-		notes := fmt.Sprint(report.Results[1].Notes)
-		if got := report.Results[1]; got.Verdict != want || strings.Contains(notes, "never used the cable") != (shared == "port") || !strings.Contains(notes, "out_of_sequence +") {
+		got := report.Results[1]
+		notes := fmt.Sprint(got.Notes)
+		notesLoopback := strings.Contains(notes, "never used the cable")
+		if got.Verdict != want || notesLoopback != (shared == "port") || !strings.Contains(notes, "out_of_sequence +") {
 			t.Errorf("got %s, %s%s", got.Verdict, rungsOf(got), notes)
 		}
-	}
-}
-
-func TestABaselineCatchesADrop(t *testing.T) {
-	saved, _ := json.Marshal(between(t, healthy(), healthy(), Options{}))
-	baseline, err := ReadReport(saved)
-	if err != nil {
-		t.Fatal(err)
-	}
-	for want, c := range map[string]struct {
-		options Options
-		vary    func(*machine)
-	}{
-		"":                           {vary: func(m *machine) { m.on("dmabuf", runAt("dmabuf", 350), 0) }},
-		"16% below the baseline's":   {vary: func(m *machine) { m.on("dmabuf", runAt("dmabuf", 320), 0) }},
-		"was dmabuf in the baseline": {vary: func(m *machine) { m.closed = "dmabuf peermem" }},
-		"no figure like those":       {Options{MessageBytes: 4096}, func(*machine) {}},
-	} {
-		m := healthy()
-		c.vary(m)
-		report := between(t, m, m, c.options)
-		report.Compare(baseline, 10)
-		if said := fmt.Sprint(report.Results[0].Cause, report.Unmet); report.Failed() != (want != "") || !strings.Contains(said, want) {
-			t.Errorf("want %q, got %s", want, said)
-		}
-	}
-	for _, text := range []string{`{"schema":2}`, `{"schema":1,"results":[]}`, "text", `{"results":[{"rungs":[{"rung":"reach"}]}]}`} {
-		if _, err := ReadReport([]byte(text)); err == nil {
-			t.Errorf("%s was taken for a baseline", text)
-		}
-	}
-}
-
-func TestABaselineMissesALinkThatHasGone(t *testing.T) {
-	measured := func(devices ...string) (report Report) {
-		for _, device := range devices {
-			result := between(t, healthy(), healthy(), Options{Quick: true}).Results[0]
-			result.Network = device
-			report.Results = append(report.Results, result)
-		}
-		return report
-	}
-	report := measured("mlx5_1")
-	if report.Compare(new(measured("mlx5_0", "mlx5_1")), 10); len(report.Unmet) != 1 || !strings.Contains(report.Unmet[0], "mlx5_0") {
-		t.Errorf("got %q", report.Unmet)
 	}
 }
 
 func TestOneRouteCanBeTestedAlone(t *testing.T) {
 	m := healthy()
 	m.on("peermem", runAt("peermem", 20), 0)
-	if got := between(t, m, m, Options{Route: "dmabuf"}).Results[0]; got.Verdict != DMABUF || !strings.HasSuffix(rungsOf(got), "peermem:skipped ") {
+	got := between(t, m, m, Options{Route: "dmabuf"}).Results[0]
+	if got.Verdict != DMABUF || !strings.HasSuffix(rungsOf(got), "peermem:skipped ") {
 		t.Errorf("got %s, %s", got.Verdict, rungsOf(got))
 	}
 }
@@ -269,7 +266,8 @@ func TestOneRouteCanBeTestedAlone(t *testing.T) {
 func TestASweepThatFailsIsANote(t *testing.T) {
 	m := healthy()
 	m.on("-a", "Couldn't allocate MR", 1)
-	if got := between(t, m, m, Options{Sweep: true}).Results[0]; got.Verdict != DMABUF || !strings.Contains(fmt.Sprint(got.Notes), "by size is missing") {
+	got := between(t, m, m, Options{Sweep: true}).Results[0]
+	if got.Verdict != DMABUF || !strings.Contains(fmt.Sprint(got.Notes), "by size is missing") {
 		t.Errorf("got %s, %s", got.Verdict, got.Notes)
 	}
 }
@@ -277,7 +275,29 @@ func TestASweepThatFailsIsANote(t *testing.T) {
 func TestAutoLeavesAPerftestThatCannotLoadCUDA(t *testing.T) {
 	m := healthy()
 	m.on("dmabuf", "Failed to load CUDA library dynamically", 1)
-	if got := between(t, m, m, Options{Quick: true}).Results[0]; got.Engine != Builtin || !strings.Contains(fmt.Sprint(got.Notes), "cannot load CUDA") {
+	got := between(t, m, m, Options{Quick: true}).Results[0]
+	if got.Engine != Builtin || !strings.Contains(fmt.Sprint(got.Notes), "cannot load CUDA") {
 		t.Errorf("got %s, %s", got.Engine, got.Notes)
+	}
+}
+
+func TestRungsThatAreLeftOutOrSkipped(t *testing.T) {
+	const bandwidths = "host-bandwidth:pass dmabuf:pass peermem:pass "
+	noMTU := healthy()
+	noMTU.mtu = 0
+	noAddress := healthy().endpoint("b")
+	noAddress.Address = netip.Addr{}
+	for want, to := range map[string]Endpoint{
+		"reach:pass mtu:pass " + bandwidths:    healthy().endpoint("b"),
+		"reach:pass mtu:skipped " + bandwidths: noMTU.endpoint("b"),
+		"reach:skipped " + bandwidths:          noAddress,
+	} {
+		report, err := Measure(t.Context(), []Link{{Ends: [2]Endpoint{healthy().endpoint("a"), to}}}, Options{Quick: true})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := rungsOf(report.Results[0]); got != want {
+			t.Errorf("want %s; got %s", want, got)
+		}
 	}
 }

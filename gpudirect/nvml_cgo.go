@@ -31,8 +31,8 @@ var (
 	}
 )
 
-// askNVML looks every function up before calling it: go-nvml binds lazily, and
-// calling one that the library lacks kills the process.
+// askNVML loads the NVML library at path, and reads the facts from it. It looks each function
+// up first, because go-nvml binds lazily, and calling one that the library lacks kills the process.
 func askNVML(path string, addresses []string) NVMLFacts {
 	nvmlInUse.Lock()
 	defer nvmlInUse.Unlock()
@@ -87,6 +87,7 @@ func askGPU(device nvml.Device, has func(function string) bool) NVMLGPU {
 	return gpu
 }
 
+// ask calls an NVML function if the library has it, and says whether that gave an answer.
 func ask[T any](present bool, call func() (T, nvml.Return)) (answer T, ok bool) {
 	if present {
 		if value, status := call(); status == nvml.SUCCESS {

@@ -38,10 +38,10 @@ int nvmlDeviceGetBAR1MemoryInfo(void *gpu, unsigned long long *bar1) { bar1[0] =
 `
 
 const (
-	standInVariable  = "HYDRA_TEST_NVML_LIBRARY"
-	patienceVariable = "HYDRA_TEST_NVML_PATIENCE"
-	knownGPU         = "0000:3b:00.0"
-	vfioGPU          = "0000:af:00.0"
+	standInVariable = "HYDRA_TEST_NVML_LIBRARY"
+	timeoutVariable = "HYDRA_TEST_NVML_TIMEOUT"
+	knownGPU        = "0000:3b:00.0"
+	vfioGPU         = "0000:af:00.0"
 )
 
 // askStandIn asks in a process of its own, as a process binds to one library for good.
@@ -54,7 +54,7 @@ func askStandIn(t *testing.T, timeout time.Duration, macros ...string) NVMLFacts
 		t.Fatalf("gcc: %v\n%s", err, output)
 	}
 	child := exec.Command(os.Args[0], "-test.run=^TestNVMLFacts$")
-	child.Env = append(os.Environ(), standInVariable+"="+library, patienceVariable+"="+timeout.String())
+	child.Env = append(os.Environ(), standInVariable+"="+library, timeoutVariable+"="+timeout.String())
 	output, err := child.Output()
 	var facts NVMLFacts
 	if err != nil || json.NewDecoder(strings.NewReader(string(output))).Decode(&facts) != nil {
@@ -65,7 +65,7 @@ func askStandIn(t *testing.T, timeout time.Duration, macros ...string) NVMLFacts
 
 func TestNVMLFacts(t *testing.T) {
 	if library := os.Getenv(standInVariable); library != "" {
-		timeout, _ := time.ParseDuration(os.Getenv(patienceVariable))
+		timeout, _ := time.ParseDuration(os.Getenv(timeoutVariable))
 		ctx, cancel := context.WithTimeout(t.Context(), timeout)
 		defer cancel()
 		if err := json.NewEncoder(os.Stdout).Encode(readNVML(ctx, library, []string{knownGPU, vfioGPU})); err != nil {

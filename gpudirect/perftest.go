@@ -11,52 +11,72 @@ import (
 
 	"hydra/gpudirect/internal/memory"
 	"hydra/gpudirect/internal/perftest"
+	"hydra/internal/base/problem"
 )
 
 const (
-	pilotMessages = 200
-	// Below slowGbps the pilot itself lasts long enough to be the figure.
+	// trialMessages is the length of a short run that comes before the real one.
+	trialMessages = 200
+	// slowGbps is the speed below which such a run lasts long enough to be the figure.
 	slowGbps = 0.2
-	// patientTimeout waits 1 s to resend, where perftest's own waits 67 ms.
-	patientTimeout, usualTimeout = 18, 14
+	// perftestAttempts is how often one test is run at most.
+	perftestAttempts = 3
 )
 
-type perftestEngine struct{ *ladder }
+var errNoData = problem.New("perftest reported no data moved", "check that both sides have one MTU, and that the host is not overloaded")
 
-func perftestHas(e *end, route string) bool {
-	return strings.Contains(e.perftestHelp, "--use_cuda_bus_id") && (route != memory.DMABUF || strings.Contains(e.perftestHelp, "--use_cuda_dmabuf"))
+// perftestEngine runs perftest's server on one endpoint, and its client on the other.
+type perftestEngine struct {
+	bed *testbed
+	// note adds a note to the link's result.
+	note func(text string)
 }
 
-var errNoData = &memory.Trouble{Cause: "perftest reported no data moved", Fix: "check that both sides have one MTU, and that the host is not overloaded"}
+func (e *endpoint) hasPerftest() bool { return e.perftestHelp != "" }
 
-func (p *perftestEngine) measure(ctx context.Context, t test) (float64, error) {
-	run := func(options ...string) (float64, error) {
-		rows, err := p.rows(ctx, t, append(options, "-s", strconv.Itoa(t.messageBytes)))
+// perftestSupports says whether the endpoint's perftest has the flags for a route to GPU memory.
+func (e *endpoint) perftestSupports(route memory.Route) bool {
+	hasCUDA := strings.Contains(e.perftestHelp, "--use_cuda_bus_id")
+	return hasCUDA && (route != memory.DMABUF || strings.Contains(e.perftestHelp, "--use_cuda_dmabuf"))
+}
+
+// iterations returns the value for -n, which is never less than the depth of the queue.
+func (p perftestEngine) iterations(wanted int) string {
+	return strconv.Itoa(max(wanted, p.bed.options.Depth))
+}
+
+func (p perftestEngine) measure(ctx context.Context, t test) (float64, error) {
+	figure := func(flags ...string) (float64, error) {
+		rows, err := p.run(ctx, t, append(flags, "-s", strconv.Itoa(t.messageBytes))...)
 		if err != nil {
 			return 0, err
 		}
 		last := rows[len(rows)-1]
 		return max(last.Gbps, last.Microseconds), nil
 	}
-	if t.latency {
-		return run("-n", map[bool]string{true: "5000", false: "100"}[p.hardware])
-	}
-	// A timed run counts only what completes within its middle seconds, which on a
-	// very slow link may be nothing. So software first times a fixed number.
-	if !p.hardware {
-		if gbps, err := run("-n", strconv.Itoa(max(pilotMessages, p.options.Depth))); err != nil || gbps < slowGbps {
+	switch {
+	case t.latency && p.bed.hardware:
+		return figure("-n", "5000")
+	case t.latency:
+		return figure("-n", "100")
+	case !p.bed.hardware:
+		// A timed run leaves out its first and last quarter (the margin, in perftest's
+		// src/perftest_parameters.c), and on a very slow link nothing may complete
+		// in between. So software first times a fixed number of messages.
+		if gbps, err := figure("-n", p.iterations(trialMessages)); err != nil || gbps < slowGbps {
 			return gbps, err
 		}
 	}
-	return run("-D", strconv.Itoa(max(2, int(p.options.Duration.Seconds()))))
+	return figure("-D", strconv.Itoa(max(2, int(p.bed.options.Duration.Seconds()))))
 }
 
-// sweep leaves software out, where the largest of perftest's sizes would take minutes.
-func (p *perftestEngine) sweep(ctx context.Context, t test) (map[int]float64, error) {
-	if !p.hardware {
+// sweep measures all of perftest's message sizes in one run. It returns nil in software,
+// where the largest sizes would take minutes.
+func (p perftestEngine) sweep(ctx context.Context, t test) (map[int]float64, error) {
+	if !p.bed.hardware {
 		return nil, nil
 	}
-	rows, err := p.rows(ctx, t, []string{"-a", "-n", strconv.Itoa(max(1000, p.options.Depth))})
+	rows, err := p.run(ctx, t, "-a", "-n", p.iterations(1000))
 	bySize := map[int]float64{}
 	for _, row := range rows {
 		bySize[row.Bytes] = row.Gbps
@@ -64,69 +84,77 @@ func (p *perftestEngine) sweep(ctx context.Context, t test) (map[int]float64, er
 	return bySize, err
 }
 
-func (p *perftestEngine) connect(ctx context.Context) error {
-	_, err := p.rows(ctx, test{route: memory.Host}, []string{"-R", "-n", "100", "-s", "1024"})
+// connect sends a few messages over a connection that the RDMA connection manager makes.
+func (p perftestEngine) connect(ctx context.Context) error {
+	_, err := p.run(ctx, test{route: memory.Host}, "-R", "-n", "100", "-s", "1024")
 	return err
 }
 
-// loadsCUDA tries it, since a perftest that loads CUDA at run time lists its flags either way.
-func (p *perftestEngine) loadsCUDA(ctx context.Context) bool {
-	for _, route := range gpuRoutes {
-		if p.closed[route] == nil {
-			_, err := p.rows(ctx, test{route: route}, []string{"-n", strconv.Itoa(max(pilotMessages, p.options.Depth)), "-s", "1024"})
-			return !perftest.LacksCUDA(err)
-		}
-	}
-	return true
+// loadsCUDA says whether perftest can load CUDA. It takes a run to find out, because perftest lists
+// its CUDA flags even if the library is missing (cuda_memory_init in its src/cuda_memory.c loads it).
+func (p perftestEngine) loadsCUDA(ctx context.Context, route memory.Route) bool {
+	_, err := p.run(ctx, test{route: route}, "-n", p.iterations(trialMessages), "-s", "1024")
+	return !perftest.LacksCUDA(err)
 }
 
-func (p *perftestEngine) rows(ctx context.Context, t test, options []string) (rows []perftest.Row, err error) {
-	for range 3 {
-		rows, err = p.once(ctx, t, options)
-		// With -R its client can connect before its server listens, and then crash.
-		if perftest.Crashed(err) {
-			continue
-		}
-		// Software answers only when it gets a CPU, which a busy host may not give it
-		// in time. Waiting longer costs bandwidth, so it comes second.
-		if !p.hardware && perftest.BrokeOff(err) && !slices.Contains(options, "-u") {
-			options = append(options, "-u", strconv.Itoa(patientTimeout))
-		} else if !errors.Is(err, errNoData) { // a busy host also spoils perftest's measuring of the clock
+// run runs a test and returns the client's rows. It tries again after a failure that says nothing about the link.
+func (p perftestEngine) run(ctx context.Context, t test, flags ...string) ([]perftest.Row, error) {
+	rows, err := p.runOnce(ctx, t, flags)
+	for range perftestAttempts - 1 {
+		// Software answers only when it gets a CPU, which a busy host may not give it in time.
+		// A longer timeout costs bandwidth, so the first attempt does without.
+		needsLongerTimeout := !p.bed.hardware && perftest.BrokeOff(err) && !slices.Contains(flags, "-u")
+		// With -R, the client can connect before the server listens, and then crash.
+		crashed := errors.Is(err, perftest.ErrCrashed)
+		// A busy host spoils perftest's measuring of the clock (its src/get_clock.c), and with it every figure.
+		if !needsLongerTimeout && !crashed && !errors.Is(err, errNoData) {
 			break
 		}
+		if needsLongerTimeout {
+			flags = append(flags, "-u", strconv.Itoa(longQPTimeout))
+		}
+		if crashed {
+			cause, _ := causeAndFix(err)
+			p.note(cause + ", and was run again")
+		}
+		rows, err = p.runOnce(ctx, t, flags)
 	}
-	if a, b := p.ends[0], p.ends[1]; perftest.BrokeOff(err) && a.perftestVersion != b.perftestVersion {
+	if a, b := p.bed.endpoints[0], p.bed.endpoints[1]; perftest.BrokeOff(err) && a.perftestVersion != b.perftestVersion {
 		err = fmt.Errorf("%w; perftest is %s on %s and %s on %s", err, a.perftestVersion, a.Name, b.perftestVersion, b.Name)
 	}
 	return rows, err
 }
 
-func (p *perftestEngine) once(ctx context.Context, t test, options []string) (rows []perftest.Row, err error) {
-	client, server := p.sides(t)
+// runOnce starts the server, waits until it listens, and then runs the client.
+func (p perftestEngine) runOnce(ctx context.Context, t test, flags []string) (rows []perftest.Row, err error) {
+	client, server := p.bed.roles(t)
 	port := freePort(server)
-	options = append(slices.Clone(options), "-p", strconv.Itoa(port))
+	flags = append(slices.Clone(flags), "-p", strconv.Itoa(port))
 	address := "127.0.0.1"
 	if server.Address.IsValid() {
 		address = server.Address.String()
 	}
-	err = p.serve(ctx, func(ctx context.Context) error {
-		_, err := p.runOn(ctx, server, t, options) // it only repeats the client's figures
+	runServer := func(ctx context.Context) error {
+		_, err := p.runOn(ctx, server, t, flags) // it only repeats the client's figures
 		return err
-	}, func(ctx context.Context) (err error) {
-		if err := p.awaitListener(ctx, server, port, slices.Contains(options, "-R")); err != nil {
+	}
+	runClient := func(ctx context.Context) (err error) {
+		if err := p.awaitListener(ctx, server, port, slices.Contains(flags, "-R")); err != nil {
 			return err
 		}
-		rows, err = p.runOn(ctx, client, t, append(slices.Clone(options), address))
+		rows, err = p.runOn(ctx, client, t, append(slices.Clone(flags), address))
 		return err
-	})
+	}
+	err = p.bed.runBoth(ctx, runServer, runClient)
 	if err == nil && (len(rows) == 0 || max(rows[0].Gbps, rows[0].Microseconds) <= 0) {
 		err = fmt.Errorf("%s: %w", client.Name, errNoData)
 	}
 	return rows, err
 }
 
-// freePort chooses below the ephemeral range, where only listeners take ports.
-func freePort(server *end) int {
+// freePort returns a TCP port on which the server's machine was not listening. It lies
+// below the ephemeral range, so no outgoing connection takes it.
+func freePort(server *endpoint) int {
 	for {
 		if port := 19000 + rand.IntN(10000); !strings.Contains(server.listeners, fmt.Sprintf(":%04X ", port)) {
 			return port
@@ -134,20 +162,41 @@ func freePort(server *end) int {
 	}
 }
 
-func (p *perftestEngine) runOn(ctx context.Context, e *end, t test, options []string) ([]perftest.Row, error) {
-	program := map[bool]string{false: "ib_write_bw", true: "ib_read_bw"}[t.read]
+// runOn runs perftest on one endpoint, and checks that it used the test's route.
+func (p perftestEngine) runOn(ctx context.Context, e *endpoint, t test, flags []string) ([]perftest.Row, error) {
+	output, exitCode, err := e.run(ctx, p.command(e, t, flags)...)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := perftest.Read(output, exitCode)
+	if used := perftest.RouteIn(output); err == nil && used != t.route {
+		cause := fmt.Sprintf("perftest was asked for the route %s, and its output shows %s", t.route, used)
+		err = problem.New(cause, "use --engine builtin")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", e.Name, err)
+	}
+	return rows, nil
+}
+
+// command returns perftest's command line for one endpoint. It leaves the unit at MiB/s,
+// because two decimals of Gb/s would round a slow link to nothing.
+func (p perftestEngine) command(e *endpoint, t test, flags []string) []string {
+	options := p.bed.options
+	program := "ib_write_bw"
 	if t.latency {
 		program = "ib_read_lat"
+	} else if t.read {
+		program = "ib_read_bw"
 	}
-	// MiB/s is left as the unit: in Gb/s, two decimals would round a slow link to nothing.
-	command := []string{"timeout", strconv.Itoa(int(p.options.limit().Seconds())), program, "-F", "-d", e.Device}
-	if !slices.Contains(options, "-R") {
+	command := withTimeLimit(options.timeLimit(), program, "-F", "-d", e.Device)
+	if !slices.Contains(flags, "-R") {
 		command = append(command, "-x", strconv.Itoa(e.GIDIndex))
+		if !t.latency {
+			command = append(command, "-q", strconv.Itoa(options.QueuePairs), "-t", strconv.Itoa(options.Depth))
+		}
 	}
-	if !t.latency && !slices.Contains(options, "-R") {
-		command = append(command, "-q", strconv.Itoa(p.options.QueuePairs), "-t", strconv.Itoa(p.options.Depth))
-	}
-	if p.options.StrictOrdering && strings.Contains(e.perftestHelp, "--disable_pcie_relaxed") {
+	if options.StrictOrdering && strings.Contains(e.perftestHelp, "--disable_pcie_relaxed") {
 		command = append(command, "--disable_pcie_relaxed")
 	}
 	if t.route != memory.Host {
@@ -156,30 +205,20 @@ func (p *perftestEngine) runOn(ctx context.Context, e *end, t test, options []st
 	if t.route == memory.DMABUF {
 		command = append(command, "--use_cuda_dmabuf")
 	}
-	output, exitCode, err := e.run(ctx, append(command, options...)...)
-	if err != nil {
-		return nil, err
-	}
-	rows, err := perftest.Read(output, exitCode)
-	if used := perftest.RouteIn(output); err == nil && used != t.route {
-		err = &memory.Trouble{Cause: fmt.Sprintf("perftest was asked for the route %s, and its output shows %s", t.route, used), Fix: "use --engine builtin"}
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", e.Name, err)
-	}
-	return rows, nil
+	return append(command, flags...)
 }
 
-// awaitListener watches the kernel's tables: perftest prints its banner before it
-// listens, and takes a probing connection for its client.
-func (p *perftestEngine) awaitListener(ctx context.Context, server *end, port int, byConnectionManager bool) error {
+// awaitListener waits until the kernel's tables show that the server listens. There is no other sign:
+// perftest prints its banner earlier (main in src/write_bw.c), and takes the first connection
+// for its client (ethernet_server_connect in src/perftest_communication.c).
+func (p perftestEngine) awaitListener(ctx context.Context, server *endpoint, port int, byConnectionManager bool) error {
 	script := fmt.Sprintf(`until grep -qs ":%04X [0-9A-F:]* 0A " /proc/net/tcp /proc/net/tcp6; do sleep 0.2; done`, port)
 	if byConnectionManager {
 		// Without the rdma tool there is no table to watch.
 		script = fmt.Sprintf(`PATH=$PATH:/usr/sbin:/sbin; command -v rdma >/dev/null || exec sleep 3
 			until rdma resource show cm_id | grep -q "LISTEN.*:%d "; do sleep 0.2; done`, port)
 	}
-	_, exitCode, err := server.run(ctx, "timeout", strconv.Itoa(int(p.options.limit().Seconds())), "sh", "-c", script)
+	_, exitCode, err := server.run(ctx, withTimeLimit(p.bed.options.timeLimit(), "sh", "-c", script)...)
 	if err == nil && exitCode != 0 {
 		err = errors.New(server.Name + ": perftest did not start to listen")
 	}

@@ -4,33 +4,19 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os/exec"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
 
 	"hydra/gpudirect/internal/memory"
-	"hydra/gpudirect/internal/transfer"
-	"hydra/gpudirect/internal/verbs"
 	"hydra/topology"
 )
 
-// HelperCommand is the argument with which hydra runs RunHelper.
-const HelperCommand = "internal-rdma"
-
-const (
-	helpProbe    = "probe"
-	helpTransfer = "transfer"
-	probeBytes   = 2 << 20
-)
-
-// Registration is one try at lending memory to an RDMA device. It shows that the
-// memory can be mapped, not that data moves.
+// Registration is one attempt to register memory with an RDMA device. It shows that
+// the memory can be mapped, not that data moves.
 type Registration struct {
 	// GPU is empty for host memory.
 	GPU    string `json:"gpu"`
@@ -56,14 +42,9 @@ func Probe(ctx context.Context, hydra string, gpus []string, devices []*topology
 	var all sync.WaitGroup
 	for i, gpu := range gpus {
 		all.Go(func() {
-			for _, route := range []string{memory.Peermem, memory.DMABUF} {
+			for _, route := range []memory.Route{memory.Peermem, memory.DMABUF} {
 				tried := p.try(ctx, gpu, route, devices)
-				for n, control := range controls {
-					if control.Status != Pass && tried[n].Status != Pass {
-						tried[n] = control
-						tried[n].GPU, tried[n].Route, tried[n].Status, tried[n].Cause = gpu, route, Skipped, "even host memory fails: "+control.Cause
-					}
-				}
+				skipWhereControlFailed(tried, controls)
 				byGPU[i] = append(byGPU[i], tried...)
 			}
 		})
@@ -72,23 +53,39 @@ func Probe(ctx context.Context, hydra string, gpus []string, devices []*topology
 	return append(controls, slices.Concat(byGPU...)...)
 }
 
+// skipWhereControlFailed marks a failure on GPU memory as skipped, with the control's
+// cause, if the device cannot register host memory either.
+func skipWhereControlFailed(tried, controls []Registration) {
+	for i, control := range controls {
+		if control.Status == Pass || tried[i].Status == Pass {
+			continue
+		}
+		skipped := control
+		skipped.GPU, skipped.Route = tried[i].GPU, tried[i].Route
+		skipped.Status, skipped.Cause = Skipped, "even host memory fails: "+control.Cause
+		tried[i] = skipped
+	}
+}
+
+// prober runs registrations in helper processes.
 type prober struct {
 	hydra   string
 	timeout time.Duration
 }
 
-// try starts another child for the devices that one which died left untried.
-func (p prober) try(ctx context.Context, gpu, route string, devices []*topology.RDMADevice) (tried []Registration) {
+// try registers one kind of memory with each device. If a helper dies, another takes the devices that are left.
+func (p prober) try(ctx context.Context, gpu string, route memory.Route, devices []*topology.RDMADevice) (tried []Registration) {
 	for len(tried) < len(devices) {
-		arguments := []string{HelperCommand, helpProbe, route, gpu}
+		arguments := []string{HelperCommand, helperProbe, string(route), gpu}
 		for _, device := range devices[len(tried):] {
 			arguments = append(arguments, device.Name)
 		}
-		for _, trouble := range p.child(ctx, arguments, len(devices)-len(tried)) {
+		for _, failure := range p.askHelper(ctx, arguments, len(devices)-len(tried)) {
 			device := devices[len(tried)]
-			got := Registration{GPU: gpu, Device: device.Name, Software: device.Software, Route: route, Status: Pass}
-			if trouble != nil {
-				got.Status, got.Errno, got.Cause, got.Fix, got.Findings = Fail, trouble.Errno, trouble.Cause, trouble.Fix, trouble.Findings
+			got := Registration{GPU: gpu, Device: device.Name, Software: device.Software, Route: string(route), Status: Pass}
+			if failure != nil {
+				got.Status, got.Cause, got.Fix = Fail, failure.Cause, failure.Fix
+				got.Errno, got.Findings = failure.Errno, failure.Findings
 			}
 			tried = append(tried, got)
 		}
@@ -96,8 +93,9 @@ func (p prober) try(ctx context.Context, gpu, route string, devices []*topology.
 	return tried
 }
 
-// child returns at least one answer: nil for a registration that worked.
-func (p prober) child(ctx context.Context, arguments []string, wanted int) (answers []*memory.Trouble) {
+// askHelper runs one helper and returns its answers, in which nil is a registration that worked.
+// If the helper crashes or hangs, the last answer says so; there is always at least one.
+func (p prober) askHelper(ctx context.Context, arguments []string, wanted int) (answers []*memory.Diagnosis) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	lines := make(chan []byte, wanted)
@@ -115,16 +113,17 @@ func (p prober) child(ctx context.Context, arguments []string, wanted int) (answ
 		}
 		_ = cmd.Wait() // the missing answers tell
 	}()
-	died := func(cause string) []*memory.Trouble {
+	died := func(cause string) []*memory.Diagnosis {
 		if len(answers) == wanted {
 			return answers
 		}
-		return append(answers, &memory.Trouble{Cause: cause, Fix: "see the end of `dmesg`", Findings: []string{"gpu-reset", "gpu-driver"}})
+		findings := []string{"gpu-reset", "gpu-driver"}
+		return append(answers, &memory.Diagnosis{Cause: cause, Fix: "see the end of `dmesg`", Findings: findings})
 	}
 	for {
 		select {
 		case line, more := <-lines:
-			var answer *memory.Trouble
+			var answer *memory.Diagnosis
 			if !more {
 				return died("the probe crashed in a driver or its library")
 			} else if json.Unmarshal(line, &answer) == nil && len(answers) < wanted {
@@ -134,58 +133,4 @@ func (p prober) child(ctx context.Context, arguments []string, wanted int) (answ
 			return died(fmt.Sprintf("a driver did not answer within %s", p.timeout))
 		}
 	}
-}
-
-// Help is the earlier name of RunHelper.
-//
-// Deprecated: Use RunHelper.
-func Help(ctx context.Context, arguments []string, out io.Writer) error {
-	return RunHelper(ctx, arguments, out)
-}
-
-// RunHelper is the main function of the helper process, which Probe and the built-in
-// engine start. Its arguments and output are theirs alone, and may change.
-func RunHelper(ctx context.Context, arguments []string, out io.Writer) error {
-	// A CUDA context and errno belong to a thread.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	var job transfer.Job
-	switch encoder := json.NewEncoder(out); {
-	case len(arguments) > 3 && arguments[0] == helpProbe:
-		return register(encoder, arguments[1], arguments[2], arguments[3:])
-	case len(arguments) == 2 && arguments[0] == helpTransfer && json.Unmarshal([]byte(arguments[1]), &job) == nil && min(job.MessageBytes, job.Queues, job.Depth) > 0:
-		return encoder.Encode(job.Run(ctx))
-	}
-	return errors.New("this is for hydra's own use; are both ends of one version?")
-}
-
-func register(answers *json.Encoder, route, gpu string, devices []string) error {
-	buffer, allocationErr := memory.Allocate(route, gpu, probeBytes)
-	if allocationErr == nil {
-		defer buffer.Close()
-	}
-	for _, name := range devices {
-		var trouble *memory.Trouble
-		err := allocationErr
-		if err == nil {
-			err = registerWith(name, buffer)
-		}
-		if err != nil {
-			trouble = memory.Explain(route, err)
-		}
-		if err := answers.Encode(trouble); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func registerWith(name string, buffer *memory.Buffer) error {
-	device, err := verbs.Open(name)
-	if err != nil {
-		return err
-	}
-	defer device.Close()
-	_, err = buffer.Register(device, false)
-	return err
 }

@@ -33,7 +33,8 @@ func statuses(tried []Registration) (text string) {
 
 func TestTheProbeTriesEachRouteInTheRightOrder(t *testing.T) {
 	tried, calls := probeStandIn(t, time.Minute, "mlx5_0", "absent")
-	const start, finish = "cuInit cuDeviceGetByPCIBusId cuDevicePrimaryCtxRetain cuCtxSetCurrent cuMemAlloc_v2 ", "cuMemFree_v2 cuDevicePrimaryCtxRelease_v2"
+	const start = "cuInit cuDeviceGetByPCIBusId cuDevicePrimaryCtxRetain cuCtxSetCurrent cuMemAlloc_v2 "
+	const finish = "cuMemFree_v2 cuDevicePrimaryCtxRelease_v2"
 	if want := start + finish + " " + start + "cuMemGetHandleForAddressRange " + finish; calls != want {
 		t.Errorf("want %s\n got %s", want, calls)
 	}
@@ -43,7 +44,11 @@ func TestTheProbeTriesEachRouteInTheRightOrder(t *testing.T) {
 }
 
 func TestEachFailureOfTheProbeHasItsCause(t *testing.T) {
-	const neither, noDMABUF, noPeermem = "host:pass peermem:fail dmabuf:fail", "host:pass peermem:pass dmabuf:fail", "host:pass peermem:fail dmabuf:pass"
+	const (
+		neither   = "host:pass peermem:fail dmabuf:fail"
+		noDMABUF  = "host:pass peermem:pass dmabuf:fail"
+		noPeermem = "host:pass peermem:fail dmabuf:pass"
+	)
 	for fault, want := range map[string][2]string{
 		"FAULT=cuInit":                        {neither, "no device"},
 		"FAULT=cuDeviceGetByPCIBusId":         {neither, "invalid device"},
@@ -64,7 +69,11 @@ func TestEachFailureOfTheProbeHasItsCause(t *testing.T) {
 		t.Run(fault, func(t *testing.T) {
 			name, value, _ := strings.Cut(fault, "=")
 			t.Setenv("STANDIN_"+name, value)
-			tried, calls := probeStandIn(t, map[bool]time.Duration{true: 2 * time.Second, false: time.Minute}[value == "hang"], "mlx5_0")
+			timeout := time.Minute
+			if value == "hang" {
+				timeout = 2 * time.Second
+			}
+			tried, calls := probeStandIn(t, timeout, "mlx5_0")
 			if statuses(tried) != want[0] || !strings.Contains(fmt.Sprint(tried), want[1]) {
 				t.Errorf("got %+v", tried)
 			}

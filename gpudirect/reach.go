@@ -6,50 +6,91 @@ import (
 	"strconv"
 	"strings"
 
-	"hydra/gpudirect/internal/memory"
+	"hydra/internal/base/problem"
 )
 
-// reach spares the minutes that a test takes to give up on a silent peer.
-func (l *ladder) reach(ctx context.Context) bool {
-	const headers, noReply = 28, 1
-	from, to := l.ends[0], l.ends[1]
-	ping := func(bytes int) (int, error) {
-		ctx, cancel := context.WithTimeout(ctx, askLimit)
-		defer cancel()
-		output, exitCode, err := from.shell(ctx, `ping -c 1 -w 10 -M do -s "$1" -I "$2" "$3"`, strconv.Itoa(bytes-headers), from.Address.String(), to.Address.String())
-		if strings.Contains(output, "is unreachable") || strings.Contains(output, "Cannot assign") {
-			exitCode = noReply
-		}
-		return exitCode, err
+const noAddress = "the port has no IP address"
+
+// The exit codes of ping. Any other means that it could not send what was asked.
+const (
+	pingReplied = 0
+	pingNoReply = 1
+)
+
+// pings holds the exit codes of a ping that fills the MTU, and of a small one.
+type pings struct{ full, small int }
+
+func (b *testbed) hasAddresses() bool {
+	return b.endpoints[0].Address.IsValid() && b.endpoints[1].Address.IsValid()
+}
+
+// survey reads the facts of both endpoints, and pings the second from the first. A ping
+// finds a silent peer in seconds, where an RDMA test takes minutes to give up.
+func (l *ladder) survey(ctx context.Context) error {
+	const leastMTU, smallPacket = 576, 64
+	l.progress("reachability")
+	err := l.queryBoth(ctx, func(ctx context.Context, _ int, e *endpoint) error { return e.loadFacts(ctx) })
+	if err != nil || !l.hasAddresses() {
+		return err
 	}
-	if !from.Address.IsValid() || !to.Address.IsValid() {
-		l.skip(RungReach, "the port has no IP address", "")
-		return true
+	from, to := l.endpoints[0], l.endpoints[1]
+	l.pings.full, err = from.ping(ctx, to, max(min(from.mtu, to.mtu), leastMTU))
+	l.pings.small = l.pings.full
+	if err == nil && l.pings.full != pingReplied {
+		l.pings.small, err = from.ping(ctx, to, smallPacket)
 	}
-	full, err := ping(max(min(from.mtu, to.mtu), 576))
-	small := full
-	if err == nil && full != 0 {
-		small, err = ping(64)
+	return err
+}
+
+// ping sends one packet that may not be fragmented, and returns ping's exit code.
+func (e *endpoint) ping(ctx context.Context, to *endpoint, packetBytes int) (int, error) {
+	const script, headerBytes = `ping -c 1 -w 10 -M do -s "$1" -I "$2" "$3"`, 28
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	output, exitCode, err := e.shell(ctx, script, strconv.Itoa(packetBytes-headerBytes), e.Address.String(), to.Address.String())
+	if strings.Contains(output, "is unreachable") || strings.Contains(output, "Cannot assign") {
+		exitCode = pingNoReply
 	}
-	if err == nil && small != 0 && small != noReply {
-		l.skip(RungReach, from.Name+" has no ping that can forbid fragments", "install iputils")
-		return true
-	} else if err == nil && small == noReply {
-		err = &memory.Trouble{
-			Cause: fmt.Sprintf("%s (%s) cannot be reached by ping", to.Name, to.Address),
-			Fix:   "check that both sides are on one VLAN, that their ports are cabled together, and that no firewall is in the way",
-		}
-	}
+	return exitCode, err
+}
+
+func skipReach(l *ladder) *problem.Problem {
 	switch {
-	case !l.record(RungReach, nil, err):
-		return false
-	case from.mtu == 0 || to.mtu == 0:
-		l.skip(RungMTU, "the interface's MTU is not shown", "")
-		return true
-	case from.mtu != to.mtu:
-		err = &memory.Trouble{Cause: fmt.Sprintf("the MTU is %d on %s and %d on %s", from.mtu, from.Name, to.mtu, to.Name), Fix: "give both ends one MTU"}
-	case full != 0:
-		err = &memory.Trouble{Cause: fmt.Sprintf("small packets arrive, and those of %d bytes do not", from.mtu), Fix: "raise the MTU of the PFs and of every switch port between them"}
+	case !l.hasAddresses():
+		return &problem.Problem{Cause: noAddress}
+	case l.pings.small != pingReplied && l.pings.small != pingNoReply:
+		return &problem.Problem{Cause: l.endpoints[0].Name + " has no ping that can forbid fragments", Fix: "install iputils"}
 	}
-	return l.record(RungMTU, nil, err)
+	return nil
+}
+
+// checkReach fails if not even a small ping got a reply.
+func checkReach(_ context.Context, l *ladder) ([]*Figure, error) {
+	if l.pings.small == pingReplied {
+		return nil, nil
+	}
+	to := l.endpoints[1]
+	return nil, problem.New(fmt.Sprintf("%s (%s) cannot be reached by ping", to.Name, to.Address),
+		"check that both sides are on one VLAN, that their ports are cabled together, and that no firewall is in the way")
+}
+
+func skipMTU(l *ladder) *problem.Problem {
+	if l.endpoints[0].mtu == 0 || l.endpoints[1].mtu == 0 {
+		return &problem.Problem{Cause: "the interface's MTU is not shown"}
+	}
+	return nil
+}
+
+// checkMTU fails if the endpoints' MTUs differ, or if the path does not carry packets of that size.
+func checkMTU(_ context.Context, l *ladder) ([]*Figure, error) {
+	from, to := l.endpoints[0], l.endpoints[1]
+	switch {
+	case from.mtu != to.mtu:
+		cause := fmt.Sprintf("the MTU is %d on %s and %d on %s", from.mtu, from.Name, to.mtu, to.Name)
+		return nil, problem.New(cause, "give both ends one MTU")
+	case l.pings.full != pingReplied:
+		cause := fmt.Sprintf("small packets arrive, and those of %d bytes do not", from.mtu)
+		return nil, problem.New(cause, "raise the MTU of the PFs and of every switch port between them")
+	}
+	return nil, nil
 }

@@ -2,8 +2,6 @@ package gpudirect
 
 import (
 	"slices"
-
-	"hydra/gpudirect/internal/memory"
 )
 
 // Verdict is what a measurement proves.
@@ -11,11 +9,11 @@ type Verdict string
 
 // The verdicts. Only the first two are GPUDirect.
 const (
-	DMABUF  Verdict = memory.DMABUF
-	Peermem Verdict = memory.Peermem
+	DMABUF  Verdict = "dmabuf"
+	Peermem Verdict = "peermem"
 	// HostMemory is RDMA in the NICs, between the hosts' or guests' own memory.
 	HostMemory Verdict = "host-memory"
-	// SoftRoCE is RDMA in software on at least one side.
+	// SoftRoCE is RDMA in software on at least one endpoint.
 	SoftRoCE    Verdict = "softroce"
 	Failed      Verdict = "failed"
 	NotMeasured Verdict = "not-measured"
@@ -38,12 +36,18 @@ const (
 	RungRDMACM        = "rdma-cm"
 	RungHostBandwidth = "host-bandwidth"
 	RungHostLatency   = "host-latency"
-	RungDMABUF        = memory.DMABUF
-	RungPeermem       = memory.Peermem
+	RungDMABUF        = "dmabuf"
+	RungPeermem       = "peermem"
 	RungTogether      = "together"
 )
 
 const reportVersion = 1
+
+// The values of Figure.Memory.
+const (
+	hostMemory = "host"
+	gpuMemory  = "gpu"
+)
 
 // Report is what was measured. Its JSON can be read back as a baseline.
 type Report struct {
@@ -71,7 +75,7 @@ type Label struct {
 	Transport string `json:"transport"`
 }
 
-// Result is one link, with the figure that its verdict rests on.
+// Result is the outcome of one link. Its Figure is the one that the verdict rests on.
 type Result struct {
 	Label
 	Verdict Verdict `json:"verdict"`
@@ -92,13 +96,13 @@ func (r *Result) IsGPUDirect() bool { return r.Verdict == DMABUF || r.Verdict ==
 type Figure struct {
 	Engine    string `json:"engine"`
 	Operation string `json:"operation"`
-	// Reverse says that the link's To end was the active one.
+	// Reverse says that the link's To endpoint posted the reads or writes.
 	Reverse bool `json:"reverse"`
 	// Memory is host or gpu, and Route is host, peermem or dmabuf.
 	Memory       string `json:"memory"`
 	Route        string `json:"route"`
 	MessageBytes int    `json:"message_bytes"`
-	// Gbps is nil unless data moved and both ends finished well.
+	// Gbps is nil unless data moved and both endpoints finished well.
 	Gbps *float64 `json:"gbps"`
 	// Microseconds is a round trip.
 	Microseconds *float64 `json:"usec,omitempty"`
@@ -109,7 +113,7 @@ type Figure struct {
 	BaselineGbps *float64 `json:"baseline_gbps,omitempty"`
 }
 
-// Rung is one step of the ladder.
+// Rung is the outcome of one step of the ladder. A step that runs several tests has a Rung for each.
 type Rung struct {
 	Name   string `json:"rung"`
 	Status Status `json:"status"`
@@ -121,6 +125,7 @@ type Rung struct {
 	Fix   string `json:"fix,omitempty"`
 }
 
+// fail marks a rung as failed. The first rung that fails also gives the link its verdict, cause and figure.
 func (r *Result) fail(rung *Rung, cause, fix string) {
 	rung.Status, rung.Cause, rung.Fix = Fail, cause, fix
 	if r.Verdict != Failed {

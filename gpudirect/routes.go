@@ -1,7 +1,6 @@
 package gpudirect
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -9,83 +8,85 @@ import (
 	"strings"
 
 	"hydra/gpudirect/internal/memory"
+	"hydra/internal/base/problem"
 )
 
-// gpuRoutes has the preferred one first.
-var gpuRoutes = []string{memory.DMABUF, memory.Peermem}
+// gpuRoutes lists the routes to GPU memory, the preferred one first.
+var gpuRoutes = []memory.Route{memory.DMABUF, memory.Peermem}
 
-// probe closes the routes that either end cannot register memory by.
-func (l *ladder) probe(ctx context.Context) {
-	closeAll := func(cause, fix string) {
-		trouble := &memory.Trouble{Cause: cause, Fix: fix}
-		l.closed[memory.DMABUF], l.closed[memory.Peermem] = trouble, trouble
-	}
-	if !l.hardware {
-		closeAll("SoftRoCE is never GPUDirect", "")
+const softwareIsNotGPUDirect = "SoftRoCE is never GPUDirect"
+
+// probeRoutes marks as unusable each route by which either endpoint cannot register GPU memory.
+func (l *ladder) probeRoutes(ctx context.Context) {
+	switch {
+	case !l.hardware:
+		l.ruleOutGPU(softwareIsNotGPUDirect, "")
 		return
-	} else if l.ends[0].GPU == "" || l.ends[1].GPU == "" {
-		closeAll("an end has no GPU", "")
+	case l.endpoints[0].GPU == "" || l.endpoints[1].GPU == "":
+		l.ruleOutGPU("an end has no GPU", "")
 		return
 	}
-	l.say("registering GPU memory")
-	var found [2]struct{ Registrations []Registration }
-	if err := l.onBoth(ctx, func(ctx context.Context, i int, e *end) error {
-		output, _, err := e.run(ctx, e.Hydra, "probe", "-o", "json", "--gpu", e.GPU, "--device", e.Device)
-		if _, text, _ := strings.Cut(output, "{"); err == nil && json.NewDecoder(strings.NewReader("{"+text)).Decode(&found[i]) != nil {
-			err = fmt.Errorf("%s: hydra probe did not run: %s", e.Name, lastLine(output))
-		}
+	l.progress("registering GPU memory")
+	var tried [2][]Registration
+	err := l.queryBoth(ctx, func(ctx context.Context, i int, e *endpoint) (err error) {
+		tried[i], err = e.probe(ctx)
 		return err
-	}); err != nil {
-		closeAll(err.Error(), "run `hydra probe` on each end, with this version of hydra")
+	})
+	if err != nil {
+		l.ruleOutGPU(err.Error(), "run `hydra probe` on each end, with this version of hydra")
 		return
 	}
-	for i, e := range l.ends {
+	only := memory.Route(l.options.Route)
+	for i, e := range l.endpoints {
 		for _, route := range gpuRoutes {
-			got := Registration{Cause: "the probe did not try it"}
-			if at := slices.IndexFunc(found[i].Registrations, func(r Registration) bool { return r.Route == route }); at >= 0 {
-				got = found[i].Registrations[at]
-			}
-			if got.Software {
+			switch got := registrationBy(route, tried[i]); {
+			case got.Software:
 				l.hardware = false
-				closeAll("SoftRoCE is never GPUDirect", "")
-			} else if only := l.options.Route; only != "" && only != route {
-				l.closed[route] = &memory.Trouble{Cause: "only " + only + " was asked for"}
-			} else if got.Status != Pass && l.closed[route] == nil {
-				l.closed[route] = &memory.Trouble{Cause: e.Name + ": " + got.Cause, Fix: got.Fix}
+				l.ruleOutGPU(softwareIsNotGPUDirect, "")
+			case only != "" && only != route:
+				l.unusable[route] = &problem.Problem{Cause: "only " + l.options.Route + " was asked for"}
+			case got.Status != Pass && l.unusable[route] == nil:
+				l.unusable[route] = &problem.Problem{Cause: e.Name + ": " + got.Cause, Fix: got.Fix}
 			}
 		}
 	}
+}
+
+// ruleOutGPU marks every route to GPU memory as unusable.
+func (l *ladder) ruleOutGPU(cause, fix string) {
+	for _, route := range gpuRoutes {
+		l.unusable[route] = &problem.Problem{Cause: cause, Fix: fix}
+	}
+}
+
+func registrationBy(route memory.Route, tried []Registration) Registration {
+	if at := slices.IndexFunc(tried, func(r Registration) bool { return r.Route == string(route) }); at >= 0 {
+		return tried[at]
+	}
+	return Registration{Cause: "the probe did not try it"}
+}
+
+// probe runs `hydra probe` on the endpoint's machine, for its GPU and its device.
+func (e *endpoint) probe(ctx context.Context) ([]Registration, error) {
+	output, _, err := e.run(ctx, e.Hydra, "probe", "-o", "json", "--gpu", e.GPU, "--device", e.Device)
+	if err != nil {
+		return nil, err
+	}
+	var answer struct{ Registrations []Registration }
+	if !decodeWithin(output, "{", &answer) {
+		return nil, fmt.Errorf("%s: hydra probe did not run: %s", e.Name, lastLine(output))
+	}
+	return answer.Registrations, nil
+}
+
+// decodeWithin decodes the JSON value that begins with start, and says whether it could.
+// It ignores the warnings that libraries may print before and after the value.
+func decodeWithin(output, start string, value any) bool {
+	_, rest, _ := strings.Cut(output, start)
+	return json.NewDecoder(strings.NewReader(start+rest)).Decode(value) == nil
 }
 
 func lastLine(output string) string {
 	output = strings.TrimSpace(output)
 	return output[strings.LastIndexByte(output, '\n')+1:]
-}
-
-// chooseEngine gives a link one engine, so that its figures can be compared.
-func (l *ladder) chooseEngine(ctx context.Context) {
-	lack := ""
-	for _, e := range l.ends {
-		if e.perftestHelp == "" {
-			lack = e.Name + " has no perftest"
-		}
-		for _, route := range gpuRoutes {
-			if l.closed[route] != nil || e.perftestHelp == "" || perftestHas(e, route) {
-				continue
-			}
-			if lack = "the perftest of " + e.Name + " cannot test GPU memory by " + route; l.options.Engine == Perftest {
-				l.closed[route] = &memory.Trouble{Cause: lack, Fix: "use --engine builtin, or build perftest with CUDA"}
-			}
-		}
-	}
-	if lack == "" && cmp.Or(l.options.Engine, Auto) == Auto && !(&perftestEngine{ladder: l}).loadsCUDA(ctx) {
-		lack = "perftest cannot load CUDA"
-	}
-	l.Engine, l.engine = Perftest, &perftestEngine{ladder: l}
-	if l.options.Engine == Builtin || (l.options.Engine != Perftest && lack != "") {
-		l.Engine, l.engine = Builtin, builtinEngine{l}
-		if l.options.Engine != Builtin {
-			l.Notes = append(l.Notes, "the built-in engine was used, since "+lack)
-		}
-	}
 }

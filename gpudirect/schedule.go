@@ -6,9 +6,9 @@ import (
 	"slices"
 )
 
-// climbSideBySide starts each ladder as soon as none that runs shares a card, a
-// port or a GPU with it.
-func climbSideBySide(ctx context.Context, waiting []*ladder, most int, climb func(*ladder, context.Context)) {
+// climbConcurrently climbs up to most ladders at once. It starts each as soon as no
+// running one shares a card, a port or a GPU with it.
+func climbConcurrently(ctx context.Context, waiting []*ladder, most int, climb func(*ladder, context.Context)) {
 	var running []*ladder
 	finished := make(chan *ladder)
 	for len(waiting)+len(running) > 0 {
@@ -25,9 +25,11 @@ func climbSideBySide(ctx context.Context, waiting []*ladder, most int, climb fun
 }
 
 func (l *ladder) competesWith(other *ladder) bool {
-	for _, a := range l.ends {
-		for _, b := range other.ends {
-			if cmp.Or(a.Card, a.Port, a.Name) == cmp.Or(b.Card, b.Port, b.Name) || (a.Name == b.Name && a.GPU != "" && a.GPU == b.GPU) {
+	for _, a := range l.endpoints {
+		for _, b := range other.endpoints {
+			sameNIC := cmp.Or(a.Card, a.Port, a.Name) == cmp.Or(b.Card, b.Port, b.Name)
+			sameGPU := a.Name == b.Name && a.GPU != "" && a.GPU == b.GPU
+			if sameNIC || sameGPU {
 				return true
 			}
 		}

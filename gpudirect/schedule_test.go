@@ -16,11 +16,12 @@ func TestOnlyLinksThatShareNothingRunAtOnce(t *testing.T) {
 			var ladders []*ladder
 			for i := range c.cards {
 				for j := range i {
-					ladders = append(ladders, newLadder(Link{Ends: [2]Endpoint{{Card: c.cards[i : i+1]}, {Card: c.cards[j : j+1]}}}, Options{}))
+					link := Link{Ends: [2]Endpoint{{Card: c.cards[i : i+1]}, {Card: c.cards[j : j+1]}}}
+					ladders = append(ladders, newLadder(link, Options{}))
 				}
 			}
 			start := time.Now()
-			climbSideBySide(t.Context(), ladders, c.most, func(*ladder, context.Context) { time.Sleep(time.Second) })
+			climbConcurrently(t.Context(), ladders, c.most, func(*ladder, context.Context) { time.Sleep(time.Second) })
 			if took := time.Since(start); took != time.Duration(c.seconds)*time.Second {
 				t.Errorf("%+v took %s on the test's own clock", c, took)
 			}

@@ -13,12 +13,13 @@ import (
 
 const standInGPU = "0000:23:00.0"
 
-// TestMain makes this binary the hydra of each end, with the stand-in libraries.
+// TestMain makes this binary the hydra of each endpoint, with the stand-in libraries.
 func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == HelperCommand {
 		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 		err := RunHelper(ctx, os.Args[2:], os.Stdout)
-		if stop(); err != nil {
+		stop()
+		if err != nil {
 			panic(err)
 		}
 		return
@@ -30,7 +31,9 @@ func TestMain(m *testing.M) {
 	dir, _ := os.MkdirTemp("", "standin")
 	defer os.RemoveAll(dir)
 	for source, library := range map[string]string{"cuda": "libcuda.so.1", "verbs": "libibverbs.so.1"} {
-		if output, err := exec.Command("cc", "-shared", "-fPIC", "-O2", "-Wl,-soname,"+library, "-o", filepath.Join(dir, library), "testdata/"+source+".c").CombinedOutput(); err != nil {
+		built := filepath.Join(dir, library)
+		cc := exec.Command("cc", "-shared", "-fPIC", "-O2", "-Wl,-soname,"+library, "-o", built, "testdata/"+source+".c")
+		if output, err := cc.CombinedOutput(); err != nil {
 			panic(fmt.Sprintf("%v: %s", err, output))
 		}
 	}

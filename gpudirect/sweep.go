@@ -6,35 +6,39 @@ import (
 	"slices"
 	"strings"
 
-	"hydra/gpudirect/internal/memory"
 	"hydra/gpudirect/internal/transfer"
 )
 
-// sweepSizes writes at many sizes on each kind of memory that passed.
-func (l *ladder) sweepSizes(ctx context.Context) {
-	for _, route := range []string{memory.Host, memory.DMABUF, memory.Peermem} {
-		if !l.options.Sweep || l.closed[route] != nil {
+// sweep measures the write bandwidth by message size on each usable route, if the options ask for it.
+// Only wrong data fails the link: the largest messages need more locked memory than the rungs do.
+func (l *ladder) sweep(ctx context.Context) {
+	if !l.options.Sweep {
+		return
+	}
+	for _, r := range rungs {
+		if r.route == "" || l.unusable[r.route] != nil {
 			continue
 		}
-		t := test{route: route}
-		l.say(describe(l.figureOf(t)) + ", by size")
+		t := test{route: r.route}
+		l.progress(describe(l.figureOf(t)) + ", by size")
 		bySize, err := l.sweepRoute(ctx, t)
-		if err != nil && !strings.Contains(err.Error(), transfer.WrongData) {
-			// Its largest messages need more locked memory than the link's own tests.
-			l.Notes = append(l.Notes, "the bandwidth by size is missing: "+err.Error())
-			return
-		} else if err != nil {
-			l.record(map[bool]string{true: RungHostBandwidth, false: route}[route == memory.Host], l.figureOf(t), err)
+		if err != nil {
+			if cause, _ := causeAndFix(err); strings.Contains(cause, transfer.WrongData) {
+				l.record(r.name, l.figureOf(t), err)
+			} else {
+				l.note("the bandwidth by size is missing: " + cause)
+			}
 			return
 		}
-		for _, t.messageBytes = range slices.Sorted(maps.Keys(bySize)) {
-			figure := l.figureOf(t)
-			figure.Gbps = new(bySize[t.messageBytes])
-			l.Sweeps = append(l.Sweeps, *figure)
+		for _, size := range slices.Sorted(maps.Keys(bySize)) {
+			figure := l.figureOf(test{route: r.route, messageBytes: size})
+			figure.Gbps = new(bySize[size])
+			l.result.Sweeps = append(l.result.Sweeps, *figure)
 		}
 	}
 }
 
+// sweepRoute returns Gb/s by message size. It measures one size at a time if the engine has no quicker way.
 func (l *ladder) sweepRoute(ctx context.Context, t test) (map[int]float64, error) {
 	bySize, err := l.engine.sweep(ctx, t)
 	if bySize != nil || err != nil {
@@ -45,8 +49,9 @@ func (l *ladder) sweepRoute(ctx context.Context, t test) (map[int]float64, error
 		sizes = []int{64, 256, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 1 << 20, 4 << 20}
 	}
 	bySize = map[int]float64{}
-	for _, t.messageBytes = range sizes {
-		if bySize[t.messageBytes], err = l.engine.measure(ctx, t); err != nil {
+	for _, size := range sizes {
+		t.messageBytes = size
+		if bySize[size], err = l.engine.measure(ctx, t); err != nil {
 			return nil, err
 		}
 	}

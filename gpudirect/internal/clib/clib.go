@@ -15,7 +15,8 @@ type Function uintptr
 // errnoLocation is libc's function for the calling thread's errno.
 var errnoLocation Function
 
-// Call passes integers and pointers. Its errno needs a locked thread.
+// Call calls the function with integers and pointers, and returns its result and errno.
+// The errno is only right on a locked thread.
 //
 //go:uintptrescapes
 func (f Function) Call(arguments ...uintptr) (uintptr, syscall.Errno) {
@@ -26,7 +27,7 @@ func (f Function) Call(arguments ...uintptr) (uintptr, syscall.Errno) {
 	return result, syscall.Errno(*errno)
 }
 
-// Int is Call for a function that returns an int.
+// Int calls a function that returns a C int, and ignores errno.
 //
 //go:uintptrescapes
 func (f Function) Int(arguments ...uintptr) int {
@@ -34,7 +35,7 @@ func (f Function) Int(arguments ...uintptr) int {
 	return int(int32(result))
 }
 
-// Load looks up functions by name. Only the optional ones may be absent.
+// Load opens a library, and looks up its functions by name. Only the optional ones may be absent.
 func Load(library string, required, optional map[string]*Function) error {
 	handle, err := purego.Dlopen(library, purego.RTLD_NOW|purego.RTLD_GLOBAL)
 	if err != nil {
@@ -59,5 +60,5 @@ func Load(library string, required, optional map[string]*Function) error {
 	return nil
 }
 
-// At views memory that C owns.
+// At returns a pointer to a value in memory that C owns.
 func At[T any](address uintptr) *T { return *(**T)(unsafe.Pointer(&address)) }

@@ -1,5 +1,5 @@
-// Package cuda is as much of NVIDIA's driver API as lending GPU memory to a NIC
-// takes. Call it from one locked thread.
+// Package cuda wraps the part of NVIDIA's driver API that allocates GPU memory and
+// exports it to a NIC. Call it from one locked thread.
 package cuda
 
 import (
@@ -17,14 +17,26 @@ var lib struct {
 }
 
 var load = sync.OnceValue(func() error {
-	return clib.Load("libcuda.so.1", map[string]*clib.Function{
-		"cuInit": &lib.init, "cuDeviceGetByPCIBusId": &lib.deviceByBusID, "cuDeviceGetAttribute": &lib.attribute,
-		"cuDevicePrimaryCtxRetain": &lib.retain, "cuDevicePrimaryCtxRelease_v2": &lib.release, "cuCtxSetCurrent": &lib.setCurrent, "cuCtxSynchronize": &lib.synchronize,
-		"cuMemAlloc_v2": &lib.alloc, "cuMemFree_v2": &lib.free, "cuMemcpyHtoD_v2": &lib.toDevice, "cuMemcpyDtoH_v2": &lib.fromDevice,
-	}, map[string]*clib.Function{"cuMemGetHandleForAddressRange": &lib.export})
+	required := map[string]*clib.Function{
+		"cuInit":                       &lib.init,
+		"cuDeviceGetByPCIBusId":        &lib.deviceByBusID,
+		"cuDeviceGetAttribute":         &lib.attribute,
+		"cuDevicePrimaryCtxRetain":     &lib.retain,
+		"cuDevicePrimaryCtxRelease_v2": &lib.release,
+		"cuCtxSetCurrent":              &lib.setCurrent,
+		"cuCtxSynchronize":             &lib.synchronize,
+		"cuMemAlloc_v2":                &lib.alloc,
+		"cuMemFree_v2":                 &lib.free,
+		"cuMemcpyHtoD_v2":              &lib.toDevice,
+		"cuMemcpyDtoH_v2":              &lib.fromDevice,
+	}
+	optional := map[string]*clib.Function{
+		"cuMemGetHandleForAddressRange": &lib.export,
+	}
+	return clib.Load("libcuda.so.1", required, optional)
 })
 
-// The ways in which a GPU cannot serve.
+// These errors say why a GPU's memory cannot be used.
 var (
 	ErrNoLibrary  = errors.New("libcuda cannot be loaded")
 	ErrIntegrated = errors.New("this GPU's memory is the host's own")
@@ -37,12 +49,22 @@ type Error struct {
 	Code int
 }
 
+// errorNames describes the common values of CUresult.
+var errorNames = map[int]string{
+	1:   "invalid value",
+	2:   "out of memory",
+	3:   "not initialized",
+	46:  "device unavailable",
+	100: "no device",
+	101: "invalid device",
+	801: "not supported",
+	802: "the system is not ready; is Fabric Manager running?",
+	803: "driver mismatch",
+	999: "unknown error",
+}
+
 func (e *Error) Error() string {
-	name := map[int]string{
-		1: "invalid value", 2: "out of memory", 3: "not initialized", 46: "device unavailable", 100: "no device", 101: "invalid device",
-		801: "not supported", 802: "the system is not ready; is Fabric Manager running?", 803: "driver mismatch", 999: "unknown error",
-	}[e.Code]
-	return fmt.Sprintf("%s: error %d %s", e.Call, e.Code, name)
+	return fmt.Sprintf("%s: error %d %s", e.Call, e.Code, errorNames[e.Code])
 }
 
 func check(call string, code int) error {
@@ -55,7 +77,7 @@ func check(call string, code int) error {
 // GPU is a device whose primary context is current.
 type GPU struct{ device uintptr }
 
-// Open takes a PCI address, since CUDA's own numbers are in another order.
+// Open makes a GPU's primary context current. It takes a PCI address, because CUDA numbers the GPUs in an order of its own.
 func Open(address string) (*GPU, error) {
 	const attributeIntegrated = 18
 	if err := load(); err != nil {
@@ -66,7 +88,8 @@ func Open(address string) (*GPU, error) {
 	}
 	var device int32
 	busID := append([]byte(address), 0)
-	if err := check("cuDeviceGetByPCIBusId", lib.deviceByBusID.Int(uintptr(unsafe.Pointer(&device)), uintptr(unsafe.Pointer(&busID[0])))); err != nil {
+	code := lib.deviceByBusID.Int(uintptr(unsafe.Pointer(&device)), uintptr(unsafe.Pointer(&busID[0])))
+	if err := check("cuDeviceGetByPCIBusId", code); err != nil {
 		return nil, err
 	}
 	gpu := &GPU{uintptr(device)}
@@ -98,7 +121,7 @@ func (g *GPU) Allocate(length int) (address uintptr, err error) {
 	return address, err
 }
 
-// Free gives memory back.
+// Free releases memory that Allocate returned.
 func (g *GPU) Free(address uintptr) { lib.free.Int(address) }
 
 // Export returns a DMA-BUF descriptor for whole pages of memory.
@@ -108,11 +131,11 @@ func (g *GPU) Export(address uintptr, length int) (int, error) {
 		return -1, ErrNoDMABUF
 	}
 	var descriptor int32
-	err := check("cuMemGetHandleForAddressRange", lib.export.Int(uintptr(unsafe.Pointer(&descriptor)), address, uintptr(length), handleDMABUF, 0))
-	return int(descriptor), err
+	code := lib.export.Int(uintptr(unsafe.Pointer(&descriptor)), address, uintptr(length), handleDMABUF, 0)
+	return int(descriptor), check("cuMemGetHandleForAddressRange", code)
 }
 
-// Write returns once the data is in the GPU, where a NIC can read it.
+// Write copies data to the GPU, and returns once a NIC can read it there.
 func (g *GPU) Write(address uintptr, data []byte) error {
 	if err := check("cuMemcpyHtoD", lib.toDevice.Int(address, uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)))); err != nil {
 		return err

@@ -1,5 +1,5 @@
-// Package transfer is one end of the built-in bandwidth test. The two ends meet
-// through files, which whoever started them carries from one to the other.
+// Package transfer does one endpoint's part of the built-in bandwidth test. The two endpoints
+// exchange their addresses through files, which the program that started them carries across.
 package transfer
 
 import (
@@ -19,57 +19,64 @@ import (
 	"hydra/gpudirect/internal/memory"
 	"hydra/gpudirect/internal/verbs"
 	"hydra/internal/base/poll"
+	"hydra/internal/base/problem"
 )
 
-// The files in an end's folder.
+// The files in an endpoint's folder.
 const (
-	Local     = "local"     // written by the end
-	Peer      = "peer"      // given to it
-	Connected = "connected" // written by the end
-	Done      = "done"      // given to the passive end
+	Local     = "local"     // the endpoint writes its own address here
+	Peer      = "peer"      // the endpoint is given its peer's address here
+	Connected = "connected" // the passive endpoint makes this once it has connected
+	Done      = "done"      // the passive endpoint is given this when the test is over
 )
 
-// WrongData starts the cause of a failed comparison.
+// WrongData starts the cause of a test in which the data that arrived differs from what was sent.
 const WrongData = "wrong data arrived"
 
-// Job is what one end does.
+// Job describes one endpoint's part of a test. It reaches the helper process as JSON.
+// That may be an earlier hydra in a guest, so the names of the fields must stay.
 type Job struct {
-	// Dir is made by the end, and removed when it exits.
-	Dir                string
-	Device, GPU, Route string
-	GIDIndex           int
-	// Active is the end that posts. It reads if Read is set, and otherwise writes.
+	// Dir is the folder that the endpoint makes for its files, and removes when it exits.
+	Dir         string
+	Device, GPU string
+	Route       memory.Route
+	GIDIndex    int
+	// Active marks the endpoint that posts. It reads if Read is set, and otherwise writes.
 	Active, Read                bool
 	MessageBytes, Queues, Depth int
-	Duration, Limit             time.Duration
-	RelaxedOrdering             bool
-	Timeout                     uint8
-	Seed                        uint64
+	// Duration is how long data moves, and Limit is when the job gives up.
+	Duration, Limit time.Duration
+	RelaxedOrdering bool
+	// Timeout is the queue pairs' timeout, as verbs.Queues.Connect takes it.
+	Timeout uint8
+	// Seed lets both endpoints generate the same data.
+	Seed uint64
 }
 
-// Outcome is what one end prints.
+// Outcome is what an endpoint prints when its job is over.
 type Outcome struct {
-	Messages int64           `json:"messages"`
-	Seconds  float64         `json:"seconds"`
-	Trouble  *memory.Trouble `json:"trouble,omitempty"`
+	Messages int64             `json:"messages"`
+	Seconds  float64           `json:"seconds"`
+	Failure  *memory.Diagnosis `json:"trouble,omitempty"`
 }
 
-type greeting struct {
+// connectionInfo is what a peer needs in order to connect to an endpoint and reach its buffer.
+type connectionInfo struct {
 	verbs.Address
 	Region verbs.Region
 }
 
-// Run must be called on a locked thread.
+// Run does the job, and checks the data if this endpoint receives it. Call it on a locked thread.
 func (j Job) Run(ctx context.Context) (outcome Outcome) {
 	ctx, cancel := context.WithTimeoutCause(ctx, j.Limit, errors.New("the test did not end in time"))
 	defer cancel()
 	err := j.run(ctx, &outcome)
-	if trouble, ok := errors.AsType[*memory.Trouble](err); ok {
-		outcome.Trouble = trouble
+	if p, ok := errors.AsType[*problem.Problem](err); ok {
+		outcome.Failure = &memory.Diagnosis{Cause: p.Cause, Fix: p.Fix}
 	} else if ctx.Err() != nil {
-		outcome.Trouble = &memory.Trouble{Cause: context.Cause(ctx).Error(), Fix: "check that the peer still runs"}
+		outcome.Failure = &memory.Diagnosis{Cause: context.Cause(ctx).Error(), Fix: "check that the peer still runs"}
 	} else if err != nil {
-		outcome.Trouble = memory.Explain(j.Route, err)
+		outcome.Failure = memory.Diagnose(j.Route, err)
 	}
 	return outcome
 }
@@ -121,17 +128,17 @@ func compare(want, got []byte) error {
 	first, wrong := -1, 0
 	for i := range want {
 		if want[i] != got[i] {
-			if wrong++; first < 0 {
+			wrong++
+			if first < 0 {
 				first = i
 			}
 		}
 	}
-	return &memory.Trouble{
-		Cause: fmt.Sprintf(WrongData+": %d of %d bytes, the first at offset %d", wrong, len(want), first),
-		Fix:   "do not use this path; check ACS and the IOMMU with `hydra doctor` on the host, and try --relaxed-ordering=false",
-	}
+	return problem.New(fmt.Sprintf(WrongData+": %d of %d bytes, the first at offset %d", wrong, len(want), first),
+		"do not use this path; check ACS and the IOMMU with `hydra doctor` on the host, and try --relaxed-ordering=false")
 }
 
+// move connects to the peer. The active endpoint then posts for the job's duration, and the passive one waits.
 func (j Job) move(ctx context.Context, device *verbs.Device, buffer *memory.Buffer, outcome *Outcome) error {
 	region, err := buffer.Register(device, j.RelaxedOrdering)
 	if err != nil {
@@ -141,7 +148,7 @@ func (j Job) move(ctx context.Context, device *verbs.Device, buffer *memory.Buff
 	if err != nil {
 		return err
 	}
-	peer, err := j.meet(ctx, greeting{queues.Address, region})
+	peer, err := j.exchange(ctx, connectionInfo{queues.Address, region})
 	if err != nil {
 		return err
 	}
@@ -165,7 +172,8 @@ func (j Job) move(ctx context.Context, device *verbs.Device, buffer *memory.Buff
 	return err
 }
 
-func (j Job) meet(ctx context.Context, own greeting) (peer greeting, err error) {
+// exchange writes this endpoint's connection details, and waits for the peer's.
+func (j Job) exchange(ctx context.Context, own connectionInfo) (peer connectionInfo, err error) {
 	text, _ := json.Marshal(own) // it holds only numbers
 	if err := j.write(Local, text); err != nil {
 		return peer, err
@@ -189,8 +197,8 @@ func (j Job) await(ctx context.Context, name string) (content []byte, err error)
 	return content, err
 }
 
-// Pump keeps every queue full until a time, and returns how many messages had
-// completed once they were empty again.
+// Pump keeps every queue pair full until the given time, and then lets them drain.
+// It returns how many messages completed.
 func Pump(ctx context.Context, stream *verbs.Stream, until time.Time) (messages int64, err error) {
 	pending := 0
 	for queue := range stream.Queues.Queues {
@@ -202,7 +210,8 @@ func Pump(ctx context.Context, stream *verbs.Stream, until time.Time) (messages 
 		}
 	}
 	for completed := make([]int, 0, 64); pending > 0; {
-		if completed, err = stream.Poll(completed[:0]); err != nil || ctx.Err() != nil {
+		completed, err = stream.Poll(completed[:0])
+		if err != nil || ctx.Err() != nil {
 			return messages, errors.Join(err, ctx.Err())
 		}
 		if len(completed) == 0 {

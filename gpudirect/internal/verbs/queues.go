@@ -70,7 +70,15 @@ func (d *Device) NewQueues(count, depth, gidIndex int) (_ *Queues, err error) {
 		return nil, err
 	}
 	for range count {
-		wanted := &ibvQPInitAttr{SendCQ: q.cq, RecvCQ: q.cq, MaxSendWR: uint32(depth), MaxRecvWR: 1, MaxSendSGE: 1, MaxRecvSGE: 1, Type: typeRC}
+		wanted := &ibvQPInitAttr{
+			Type:       typeRC,
+			SendCQ:     q.cq,
+			RecvCQ:     q.cq,
+			MaxSendWR:  uint32(depth),
+			MaxRecvWR:  1,
+			MaxSendSGE: 1,
+			MaxRecvSGE: 1,
+		}
 		qp, err := d.own("ibv_create_qp", lib.destroyQP)(lib.createQP.Call(d.pd, uintptr(unsafe.Pointer(wanted))))
 		if err != nil {
 			return nil, err
@@ -80,8 +88,8 @@ func (d *Device) NewQueues(count, depth, gidIndex int) (_ *Queues, err error) {
 	return q, nil
 }
 
-// Connect uses the smaller of the two ports' MTUs. A packet is resent after
-// 4.096 µs × 2^timeout.
+// Connect connects each queue pair to the peer's, with the smaller of the two ports' MTUs.
+// A packet is resent after 4.096 µs × 2^timeout.
 func (q *Queues) Connect(peer Address, timeout uint8) error {
 	if len(peer.Queues) != len(q.qps) {
 		return fmt.Errorf("the peer has %d queue pairs, not %d", len(peer.Queues), len(q.qps))
@@ -127,7 +135,7 @@ type scratch struct {
 	bad         uintptr
 }
 
-// offHeap is for what points to itself, and is handed to C again and again.
+// offHeap allocates values outside Go's heap, until the device is closed. C can then follow the pointers between them.
 func offHeap[T any](d *Device, count int) ([]T, error) {
 	var one T
 	memory, err := unix.Mmap(-1, 0, count*int(unsafe.Sizeof(one)), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
@@ -138,7 +146,7 @@ func offHeap[T any](d *Device, count int) ([]T, error) {
 	return unsafe.Slice((*T)(unsafe.Pointer(&memory[0])), count), nil
 }
 
-// NewStream gives the nth queue pair the nth message of both regions.
+// NewStream prepares reads or writes between two regions. The nth queue pair moves the nth message of each.
 func (q *Queues) NewStream(read bool, local, remote Region, messageBytes int) (*Stream, error) {
 	context := clib.At[ibvContext](q.device.context)
 	chains, chainErr := offHeap[chain](q.device, len(q.qps))
@@ -147,16 +155,29 @@ func (q *Queues) NewStream(read bool, local, remote Region, messageBytes int) (*
 		return nil, err
 	}
 	s := &Stream{
-		Queues: q, Chained: max(1, min(mostChained, q.depth/4)), postSend: clib.Function(context.PostSend), pollCQ: clib.Function(context.PollCQ),
-		chains: chains, scratch: &scratches[0], arguments: make([]uintptr, 3),
+		Queues:    q,
+		Chained:   max(1, min(mostChained, q.depth/4)),
+		postSend:  clib.Function(context.PostSend),
+		pollCQ:    clib.Function(context.PollCQ),
+		chains:    chains,
+		scratch:   &scratches[0],
+		arguments: make([]uintptr, 3),
 	}
-	opcode := map[bool]int32{false: opcodeWrite, true: opcodeRead}[read]
+	opcode := int32(opcodeWrite)
+	if read {
+		opcode = opcodeRead
+	}
 	for queue := range chains {
 		c, offset := &chains[queue], uint64(queue*messageBytes)
 		c.element = ibvSGE{Address: local.Address + offset, Length: uint32(messageBytes), LKey: local.LKey}
 		for i := range s.Chained {
 			c.requests[i] = ibvSendWR{
-				ID: uint64(queue), List: uintptr(unsafe.Pointer(&c.element)), ListLength: 1, Opcode: opcode, RemoteAddress: remote.Address + offset, RKey: remote.RKey,
+				ID:            uint64(queue),
+				List:          uintptr(unsafe.Pointer(&c.element)),
+				ListLength:    1,
+				Opcode:        opcode,
+				RemoteAddress: remote.Address + offset,
+				RKey:          remote.RKey,
 			}
 			if i > 0 {
 				c.requests[i-1].Next = uintptr(unsafe.Pointer(&c.requests[i]))
@@ -172,7 +193,9 @@ func (s *Stream) Room() int { return s.depth / s.Chained }
 
 // Post sends a chain of messages on a queue pair.
 func (s *Stream) Post(queue int) error {
-	s.arguments[0], s.arguments[1], s.arguments[2] = s.qps[queue], uintptr(unsafe.Pointer(&s.chains[queue].requests[0])), uintptr(unsafe.Pointer(&s.scratch.bad))
+	s.arguments[0] = s.qps[queue]
+	s.arguments[1] = uintptr(unsafe.Pointer(&s.chains[queue].requests[0]))
+	s.arguments[2] = uintptr(unsafe.Pointer(&s.scratch.bad))
 	return check("ibv_post_send", s.postSend.Int(s.arguments...))
 }
 
@@ -205,10 +228,10 @@ func (e *CompletionError) Error() string {
 	return fmt.Sprintf("a transfer ended with %q (status %d, vendor error %#x)", e.Name, e.Status, e.Vendor)
 }
 
-// Unanswered says that the peer stayed silent.
+// Unanswered says that the peer did not acknowledge a packet in time.
 func (e *CompletionError) Unanswered() bool { return e.Status == statusNoAnswers }
 
-// Refused says that one end's NIC could not reach the memory.
+// Refused says that one endpoint's NIC could not reach the memory.
 func (e *CompletionError) Refused() bool {
 	return e.Status == statusLocalProtection || e.Status == statusRemoteAccess || e.Status == statusRemoteOp
 }

@@ -1,5 +1,5 @@
-// Package verbs is as much of libibverbs as registering memory and reading and
-// writing over reliable connections takes. Call it from one locked thread.
+// Package verbs wraps the part of libibverbs that registers memory, and reads and
+// writes it over reliable connections. Call it from one locked thread.
 package verbs
 
 import (
@@ -23,16 +23,33 @@ var lib struct {
 }
 
 var load = sync.OnceValue(func() error {
-	return clib.Load("libibverbs.so.1", map[string]*clib.Function{
-		"ibv_get_device_list": &lib.getDeviceList, "ibv_free_device_list": &lib.freeDeviceList, "ibv_get_device_name": &lib.getDeviceName,
-		"ibv_open_device": &lib.openDevice, "ibv_close_device": &lib.closeDevice, "ibv_alloc_pd": &lib.allocPD, "ibv_dealloc_pd": &lib.deallocPD,
-		"ibv_reg_mr": &lib.regMR, "ibv_dereg_mr": &lib.deregMR, "ibv_query_port": &lib.queryPort, "ibv_query_gid": &lib.queryGID,
-		"ibv_create_cq": &lib.createCQ, "ibv_destroy_cq": &lib.destroyCQ, "ibv_wc_status_str": &lib.statusName,
-		"ibv_create_qp": &lib.createQP, "ibv_modify_qp": &lib.modifyQP, "ibv_destroy_qp": &lib.destroyQP,
-	}, map[string]*clib.Function{"ibv_reg_mr_iova2": &lib.regMRIOVA, "ibv_reg_dmabuf_mr": &lib.regDMABUF})
+	required := map[string]*clib.Function{
+		"ibv_get_device_list":  &lib.getDeviceList,
+		"ibv_free_device_list": &lib.freeDeviceList,
+		"ibv_get_device_name":  &lib.getDeviceName,
+		"ibv_open_device":      &lib.openDevice,
+		"ibv_close_device":     &lib.closeDevice,
+		"ibv_alloc_pd":         &lib.allocPD,
+		"ibv_dealloc_pd":       &lib.deallocPD,
+		"ibv_reg_mr":           &lib.regMR,
+		"ibv_dereg_mr":         &lib.deregMR,
+		"ibv_query_port":       &lib.queryPort,
+		"ibv_query_gid":        &lib.queryGID,
+		"ibv_create_cq":        &lib.createCQ,
+		"ibv_destroy_cq":       &lib.destroyCQ,
+		"ibv_wc_status_str":    &lib.statusName,
+		"ibv_create_qp":        &lib.createQP,
+		"ibv_modify_qp":        &lib.modifyQP,
+		"ibv_destroy_qp":       &lib.destroyQP,
+	}
+	optional := map[string]*clib.Function{
+		"ibv_reg_mr_iova2":  &lib.regMRIOVA,
+		"ibv_reg_dmabuf_mr": &lib.regDMABUF,
+	}
+	return clib.Load("libibverbs.so.1", required, optional)
 })
 
-// The ways in which there is no device to open.
+// These errors say why there is no device to open.
 var (
 	ErrNoLibrary = errors.New("libibverbs cannot be loaded")
 	ErrNoDevice  = errors.New("libibverbs does not find the device")
@@ -54,7 +71,7 @@ type Device struct {
 	cleanups []func()
 }
 
-// own takes the result of a call that makes something, to be destroyed at Close.
+// own returns a function that checks the result of a call that creates an object, and has Close destroy that object.
 func (d *Device) own(call string, destroy clib.Function) func(uintptr, syscall.Errno) (uintptr, error) {
 	return func(handle uintptr, errno syscall.Errno) (uintptr, error) {
 		if handle == 0 {
@@ -87,11 +104,12 @@ func Open(name string) (_ *Device, err error) {
 	}
 	defer lib.freeDeviceList.Int(list)
 	for _, device := range unsafe.Slice(clib.At[uintptr](list), count) {
-		if own, _ := lib.getDeviceName.Call(device); cString(own) != name {
+		if itsName, _ := lib.getDeviceName.Call(device); cString(itsName) != name {
 			continue
 		}
 		d := &Device{}
-		if d.context, err = d.own("ibv_open_device", lib.closeDevice)(lib.openDevice.Call(device)); err == nil {
+		d.context, err = d.own("ibv_open_device", lib.closeDevice)(lib.openDevice.Call(device))
+		if err == nil {
 			d.pd, err = d.own("ibv_alloc_pd", lib.deallocPD)(lib.allocPD.Call(d.context))
 		}
 		if err != nil {
@@ -109,7 +127,7 @@ type Region struct {
 	LKey, RKey uint32
 }
 
-// NoDMABUF is Register's descriptor for memory that goes by its address.
+// NoDMABUF is the descriptor to give Register for memory that is registered by its address.
 const NoDMABUF = -1
 
 // Register lets peers read and write memory until Close.
@@ -124,7 +142,8 @@ func (d *Device) Register(address uintptr, length, dmabuf int, relaxedOrdering b
 	case dmabuf != NoDMABUF && lib.regDMABUF == 0:
 		err = &Error{"ibv_reg_dmabuf_mr", syscall.ENOSYS}
 	case dmabuf != NoDMABUF:
-		handle, err = d.own("ibv_reg_dmabuf_mr", lib.deregMR)(lib.regDMABUF.Call(d.pd, 0, uintptr(length), address, uintptr(dmabuf), access))
+		own := d.own("ibv_reg_dmabuf_mr", lib.deregMR)
+		handle, err = own(lib.regDMABUF.Call(d.pd, 0, uintptr(length), address, uintptr(dmabuf), access))
 	case access&accessRelaxedOrdering != 0:
 		handle, err = d.own("ibv_reg_mr", lib.deregMR)(lib.regMRIOVA.Call(d.pd, address, uintptr(length), address, access))
 	default:

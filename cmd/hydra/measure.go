@@ -25,7 +25,7 @@ import (
 
 const bothRoutes = "both"
 
-// measurer holds the flags of verify and bench, and runs either.
+// measurer holds the flags that verify and bench share, and writes the report of either.
 type measurer struct {
 	cmd       *cobra.Command
 	output    *string
@@ -35,7 +35,7 @@ type measurer struct {
 	relaxed   bool
 	baseline  string
 	tolerance float64
-	// asMatrix is for a lab of several hosts.
+	// asMatrix shows the text report as a matrix, which suits a lab of several hosts.
 	asMatrix bool
 }
 
@@ -53,10 +53,14 @@ func newMeasurer(cmd *cobra.Command) *measurer {
 	flags.DurationVar(&m.options.Duration, "duration", 4*time.Second, "how long each test lasts")
 	flags.BoolVar(&m.relaxed, "relaxed-ordering", true, "let PCIe reorder the NIC's writes")
 	flags.StringVar(&m.baseline, "baseline", "", "fail on a drop below the figures in this file, saved with -o json")
-	parsedFlag(cmd, "tolerance", "PERCENT", "the drop that --baseline allows (default 10)", parsePercent, func(percent float64) { m.tolerance = percent })
-	parsedFlag(cmd, "size", "BYTES", "the message size (default 1MiB, and 64KiB for SoftRoCE)", parseMessageSize, func(size int) { m.options.MessageBytes = size })
-	parsedFlag(cmd, "queue-pairs", "N", "connections on each link (default 1)", text.Between(1, 256), func(n int) { m.options.QueuePairs = n })
-	parsedFlag(cmd, "depth", "N", "messages in flight on each (default 128)", text.Between(1, 4096), func(n int) { m.options.Depth = n })
+	parsedFlag(cmd, "tolerance", "PERCENT", "the drop that --baseline allows (default 10)", parsePercent,
+		func(percent float64) { m.tolerance = percent })
+	parsedFlag(cmd, "size", "BYTES", "the message size (default 1MiB, and 64KiB for SoftRoCE)", parseMessageSize,
+		func(size int) { m.options.MessageBytes = size })
+	parsedFlag(cmd, "queue-pairs", "N", "connections on each link (default 1)", text.Between(1, 256),
+		func(n int) { m.options.QueuePairs = n })
+	parsedFlag(cmd, "depth", "N", "messages in flight on each (default 128)", text.Between(1, 4096),
+		func(n int) { m.options.Depth = n })
 	return m
 }
 
@@ -76,29 +80,29 @@ func parseMessageSize(text string) (int, error) {
 	return int(size), nil
 }
 
-func (m *measurer) readBaseline() (*gpudirect.Report, error) {
+func readBaseline(path string) (*gpudirect.Report, error) {
 	const mostBytes = 16 * units.MiB
-	file, err := os.Open(m.baseline)
-	var text []byte
-	if err == nil {
-		defer file.Close()
-		text, err = io.ReadAll(io.LimitReader(file, mostBytes+1))
-	}
-	var baseline *gpudirect.Report
-	if len(text) > mostBytes {
-		err = errors.New("it is larger than the limit of 16 MiB")
-	} else if err == nil {
-		baseline, err = gpudirect.ReadReport([]byte(strings.TrimPrefix(string(text), "\ufeff")))
-	}
+	file, err := os.Open(path)
 	if err != nil {
-		return nil, problem.Input(fmt.Sprintf("cannot use %s as a baseline: %v", m.baseline, err), "save one with `hydra verify LAB -o json` or `hydra bench -o json`")
+		return nil, err
 	}
-	return baseline, nil
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, mostBytes+1))
+	switch {
+	case len(data) > mostBytes:
+		return nil, errors.New("it is larger than the limit of 16 MiB")
+	case err != nil:
+		return nil, err
+	}
+	return gpudirect.ReadReport(data)
 }
 
+// run calls measure with the options from the flags, and writes its report.
 func (m *measurer) run(measure func(gpudirect.Options) (*gpudirect.Report, error)) (err error) {
 	options := m.options
-	options.Engine, options.StrictOrdering, options.Sweep = m.engine.value, !m.relaxed, options.Sweep || *m.output == "html"
+	options.Engine = m.engine.value
+	options.StrictOrdering = !m.relaxed
+	options.Sweep = options.Sweep || *m.output == "html"
 	if m.route.value != bothRoutes {
 		options.Route = m.route.value
 	}
@@ -107,8 +111,9 @@ func (m *measurer) run(measure func(gpudirect.Options) (*gpudirect.Report, error
 	}
 	var baseline *gpudirect.Report
 	if m.cmd.Flags().Changed("baseline") {
-		if baseline, err = m.readBaseline(); err != nil {
-			return err
+		if baseline, err = readBaseline(m.baseline); err != nil {
+			return problem.Input(fmt.Sprintf("cannot use %s as a baseline: %v", m.baseline, err),
+				"save one with `hydra verify LAB -o json` or `hydra bench -o json`")
 		}
 	}
 	display := progress.New(m.cmd.ErrOrStderr())
@@ -142,11 +147,11 @@ func (m *measurer) write(report *gpudirect.Report) (err error) {
 		}
 		return benchview.HTML(out, report, picture, time.Now())
 	default:
-		text := benchview.Text
+		render := benchview.Text
 		if m.asMatrix {
-			text = benchview.Matrix
+			render = benchview.Matrix
 		}
-		_, err = io.WriteString(out, text(report, screen.Width(out)))
+		_, err = io.WriteString(out, render(report, screen.Width(out)))
 	}
 	return err
 }

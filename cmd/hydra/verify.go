@@ -13,8 +13,10 @@ func newVerifyCommand() *cobra.Command {
 		Short: "Measure RDMA and GPUDirect between a lab's guests",
 		Long: "Measure RDMA and GPUDirect between a lab's guests. LAB is its file or its name.\n\n" +
 			"Each link climbs a ladder from ping to GPU memory, and stops at the first rung that fails.",
-		Example: "  sudo hydra verify vf-pair.yaml\n  sudo hydra verify train -o html > train.html\n  sudo hydra verify train --baseline bare-metal.json",
-		Args:    cobra.ExactArgs(1),
+		Example: `  sudo hydra verify vf-pair.yaml
+  sudo hydra verify train -o html > train.html
+  sudo hydra verify train --baseline bare-metal.json`,
+		Args: cobra.ExactArgs(1),
 	}
 	m := newMeasurer(cmd)
 	parallelFlag(cmd)

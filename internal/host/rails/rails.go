@@ -1,4 +1,5 @@
-// Package rails finds what there is to measure on hosts that are not a lab's guests.
+// Package rails finds the RDMA endpoints of a host, each with its nearest GPU, and joins
+// them into links to measure. A rail is one NIC of a host with the GPU that it serves.
 package rails
 
 import (
@@ -9,140 +10,160 @@ import (
 	"strings"
 
 	"hydra/gpudirect"
+	"hydra/internal/base/optional"
 	"hydra/internal/base/problem"
 	"hydra/internal/host"
 	"hydra/topology"
 )
 
-// Choice narrows a host's rails. Empty fields leave the choice to hydra.
+// Choice narrows which of a host's devices are tested. Empty fields leave the choice to hydra.
 type Choice struct {
 	Devices []string
 	// GPU is a PCI address, or NoGPU.
 	GPU string
 }
 
-// NoGPU tests host memory alone.
+// NoGPU, as a Choice's GPU, tests host memory alone.
 const NoGPU = "none"
 
-// Rail is an active RDMA port, with the GPU that is nearest to it.
-type Rail struct {
+// Endpoint is an active RDMA port of a host, with the GPU that is nearest to it.
+type Endpoint struct {
 	gpudirect.Endpoint
 	subnet netip.Prefix
 }
 
-// Of leaves out VFs, and software devices where there is hardware, unless they are named.
-func Of(state *host.State, like gpudirect.Endpoint, choice Choice) ([]Rail, error) {
+// Of returns a host's endpoints. Each starts as a copy of machine, which names the host and
+// runs commands there. Unless the choice names them, VFs are left out, and so are software
+// devices on a host that has hardware ones.
+func Of(state *host.State, machine gpudirect.Endpoint, choice Choice) ([]Endpoint, error) {
 	owners := state.Topology.RDMAOwners()
-	var rails []Rail
+	var endpoints []Endpoint
 	var names []string
-	taken := map[string]int{}
+	gpuUsers := map[string]int{}
 	for _, device := range state.Topology.RDMA {
 		names = append(names, device.Name)
 		nic, named := owners[device], slices.Contains(choice.Devices, device.Name)
-		if !named && (len(choice.Devices) > 0 || (nic != nil && nic.PF != nil && !device.Software)) {
+		isVF := nic != nil && nic.PF != nil && !device.Software
+		if !named && (len(choice.Devices) > 0 || isVF) {
 			continue
 		}
-		rail, err := railOf(state, like, device, nic, netip.Addr{})
+		e, err := endpointOf(state, machine, device, nic, netip.Addr{})
 		if err == nil {
-			err = rail.addGPU(state, nic, choice.GPU, taken)
+			err = e.addGPU(state, nic, choice.GPU, gpuUsers)
 		}
 		if err == nil {
-			taken[rail.GPU]++
-			rails = append(rails, rail)
+			gpuUsers[e.GPU]++
+			endpoints = append(endpoints, e)
 		} else if named || problem.IsInput(err) {
 			return nil, err
 		}
 	}
 	for _, name := range choice.Devices {
 		if !slices.Contains(names, name) {
-			return nil, problem.Input(fmt.Sprintf("%s has no RDMA device named %q", like.Name, name), "it has "+cmp.Or(strings.Join(names, ", "), "none"))
+			cause := fmt.Sprintf("%s has no RDMA device named %q", machine.Name, name)
+			return nil, problem.Input(cause, "it has "+cmp.Or(strings.Join(names, ", "), "none"))
 		}
 	}
-	if len(choice.Devices) == 0 && slices.ContainsFunc(rails, func(r Rail) bool { return r.Hardware }) {
-		rails = slices.DeleteFunc(rails, func(r Rail) bool { return !r.Hardware })
+	if len(choice.Devices) == 0 && slices.ContainsFunc(endpoints, func(e Endpoint) bool { return e.Hardware }) {
+		endpoints = slices.DeleteFunc(endpoints, func(e Endpoint) bool { return !e.Hardware })
 	}
-	if len(rails) == 0 {
-		return nil, problem.New(like.Name+" has no RDMA port that is active and, on Ethernet, has an IPv4 address", "see `hydra doctor`; `hydra softroce up` makes one in software")
+	if len(endpoints) == 0 {
+		cause := machine.Name + " has no RDMA port that is active and, on Ethernet, has an IPv4 address"
+		return nil, problem.New(cause, noDeviceFix)
 	}
-	return rails, nil
+	return endpoints, nil
 }
 
-// At returns the rail that has an address.
-func At(state *host.State, like gpudirect.Endpoint, address netip.Addr) (Rail, error) {
+const noDeviceFix = "see `hydra doctor`; `hydra softroce up` makes one in software"
+
+// At returns the host's endpoint that has an IP address. It starts as a copy of machine, as in Of.
+func At(state *host.State, machine gpudirect.Endpoint, address netip.Addr) (Endpoint, error) {
 	owners := state.Topology.RDMAOwners()
 	for _, device := range state.Topology.RDMA {
-		if rail, err := railOf(state, like, device, owners[device], address); err == nil && rail.Address == address {
-			return rail, rail.addGPU(state, owners[device], "", nil)
+		if e, err := endpointOf(state, machine, device, owners[device], address); err == nil && e.Address == address {
+			err := e.addGPU(state, owners[device], "", nil)
+			return e, err
 		}
 	}
-	return Rail{Endpoint: like}, problem.New("no active RDMA port has the address "+address.String(), "see `hydra doctor` there")
+	return Endpoint{Endpoint: machine}, problem.New("no active RDMA port has the address "+address.String(), "see `hydra doctor` there")
 }
 
-// railOf takes the device's first address, unless one is wanted.
-func railOf(state *host.State, like gpudirect.Endpoint, device *topology.RDMADevice, nic *topology.Device, wanted netip.Addr) (Rail, error) {
-	rail := Rail{Endpoint: like}
-	rail.Device, rail.Hardware, rail.Port = device.Name, !device.Software && nic != nil, like.Name+"/"+device.Name
+// endpointOf returns the endpoint of a device's first port, at the wanted address or, if that
+// is invalid, at the port's first IPv4 address. An InfiniBand port may have no address.
+func endpointOf(
+	state *host.State, machine gpudirect.Endpoint, device *topology.RDMADevice, nic *topology.Device, wanted netip.Addr,
+) (Endpoint, error) {
+	e := Endpoint{Endpoint: machine}
+	e.Device = device.Name
+	e.Hardware = !device.Software && nic != nil
+	e.Port = machine.Name + "/" + device.Name
 	if len(device.Ports) == 0 || device.Ports[0].State != "ACTIVE" {
-		return rail, problem.New(fmt.Sprintf("the port of %s on %s is not active", device.Name, like.Name), "see `hydra doctor` there")
+		return e, problem.New(fmt.Sprintf("the port of %s on %s is not active", device.Name, machine.Name), "see `hydra doctor` there")
 	}
-	port, links := device.Ports[0], []*host.Interface(nil)
-	if state.Network != nil {
-		links = state.Network.Interfaces
-	}
-	for _, link := range links {
+	port := device.Ports[0]
+	for _, link := range optional.Or(state.Network, host.Network{}).Interfaces {
+		isOwnIPoIB := link.InfiniBand && nic != nil && link.Function == nic.Address
 		for _, text := range link.Addresses {
 			subnet, err := netip.ParsePrefix(text)
-			if wanted.IsValid() && subnet.Addr() != wanted {
+			if err != nil || !subnet.Addr().Is4() || (wanted.IsValid() && subnet.Addr() != wanted) {
 				continue
 			}
-			at := slices.IndexFunc(port.GIDs, func(gid topology.GID) bool {
-				address, _ := netip.ParseAddr(gid.Value)
-				return gid.Type == "RoCE v2" && address.Unmap() == subnet.Addr()
-			})
-			if err == nil && subnet.Addr().Is4() && (at >= 0 || (link.InfiniBand && nic != nil && link.Function == nic.Address)) {
-				if rail.Address, rail.subnet = subnet.Addr(), subnet; at >= 0 {
-					rail.GIDIndex = port.GIDs[at].Index
-				}
-				return rail, nil
+			if index, hasGID := roceGID(port.GIDs, subnet.Addr()); hasGID || isOwnIPoIB {
+				e.Address, e.subnet, e.GIDIndex = subnet.Addr(), subnet, index
+				return e, nil
 			}
 		}
 	}
 	if port.LinkLayer == "InfiniBand" {
-		return rail, nil
+		return e, nil
 	}
-	return rail, problem.New(fmt.Sprintf("%s on %s has no RoCE v2 GID for an IPv4 address", device.Name, like.Name), "give its interface an address")
+	cause := fmt.Sprintf("%s on %s has no RoCE v2 GID for an IPv4 address", device.Name, machine.Name)
+	return e, problem.New(cause, "give its interface an address")
 }
 
-// addGPU takes, of the nearest GPUs, the one that the fewest rails have taken.
-func (r *Rail) addGPU(state *host.State, nic *topology.Device, wanted string, taken map[string]int) error {
-	gpus := slices.DeleteFunc(state.Topology.GPUs(), func(gpu *topology.Device) bool { return gpu.Driver != "nvidia" || wanted == NoGPU })
-	if wanted != "" && wanted != NoGPU {
-		if gpus = slices.DeleteFunc(gpus, func(gpu *topology.Device) bool { return gpu != state.Find(wanted) }); len(gpus) == 0 {
-			return problem.Input(fmt.Sprintf("%s has no GPU with NVIDIA's driver at %q", r.Name, wanted), "`hydra topo` lists its GPUs")
+// roceGID returns the index of the RoCE v2 GID for an IPv4 address.
+func roceGID(gids []topology.GID, address netip.Addr) (index int, found bool) {
+	for _, gid := range gids {
+		if value, _ := netip.ParseAddr(gid.Value); gid.Type == "RoCE v2" && value.Unmap() == address {
+			return gid.Index, true
 		}
 	}
-	if !r.Hardware {
+	return 0, false
+}
+
+// addGPU gives a hardware endpoint its GPU, its card and their ceilings. The GPU is the wanted
+// one or else, of those nearest to the NIC, the one with the fewest users so far.
+func (e *Endpoint) addGPU(state *host.State, nic *topology.Device, wanted string, users map[string]int) error {
+	gpus := slices.DeleteFunc(state.Topology.GPUs(), func(gpu *topology.Device) bool { return gpu.Driver != "nvidia" || wanted == NoGPU })
+	if wanted != "" && wanted != NoGPU {
+		gpus = slices.DeleteFunc(gpus, func(gpu *topology.Device) bool { return gpu != state.Find(wanted) })
+		if len(gpus) == 0 {
+			return problem.Input(fmt.Sprintf("%s has no GPU with NVIDIA's driver at %q", e.Name, wanted), "`hydra topo` lists its GPUs")
+		}
+	}
+	if !e.Hardware {
 		return nil
 	}
 	var gpu *topology.Device
 	if len(gpus) > 0 {
+		distance := func(gpu *topology.Device) int { return topology.PathBetween(gpu, nic).Distance() }
 		gpu = slices.MinFunc(gpus, func(a, b *topology.Device) int {
-			return cmp.Or(topology.PathBetween(a, nic).Distance()-topology.PathBetween(b, nic).Distance(), taken[a.Address]-taken[b.Address])
+			return cmp.Or(distance(a)-distance(b), users[a.Address]-users[b.Address])
 		})
-		r.GPU = gpu.Address
+		e.GPU = gpu.Address
 	}
-	r.Card = r.Name + "/" + Card(nic)
-	r.NICGbps, r.GPUGbps = Ceilings(nic, gpu)
+	e.Card = e.Name + "/" + Card(nic)
+	e.NICGbps, e.GPUGbps = Ceilings(nic, gpu)
 	return nil
 }
 
-// Card is the same for the ports and VFs of one NIC.
+// Card returns a name that is the same for all the ports and VFs of one NIC.
 func Card(nic *topology.Device) string {
 	return cmp.Or(nic.PF, nic).Card()
 }
 
-// Ceilings returns what a NIC's PCIe link can carry, and its path to a GPU; 0 if
-// unknown. They are the links' best, so that one which has trained low shows as slow.
+// Ceilings returns the speed of a NIC's PCIe link and of its path to a GPU, or 0 where that is
+// unknown. It takes each link's maximum, so that a link that has trained low shows up as slow.
 func Ceilings(nic, gpu *topology.Device) (nicGbps, gpuGbps float64) {
 	if own := topology.RouteBetween(nic, nic).NarrowestMax; own != nil {
 		nicGbps = own.Link.Gbps
@@ -155,8 +176,9 @@ func Ceilings(nic, gpu *topology.Device) (nicGbps, gpuGbps float64) {
 	return nicGbps, gpuGbps
 }
 
-// link is named by its device alone, so that it keeps its name when another port is down.
-func link(from, to Rail) gpudirect.Link {
+// link joins two endpoints. It is named after the first one's device, not a rail's number,
+// so that it keeps its name when another port is down.
+func link(from, to Endpoint) gpudirect.Link {
 	label := gpudirect.Label{From: from.Name, To: to.Name, Network: from.Device, Transport: "softroce"}
 	if from.Hardware && to.Hardware {
 		label.Transport = "hardware"
@@ -164,31 +186,35 @@ func link(from, to Rail) gpudirect.Link {
 	return gpudirect.Link{Label: label, Ends: [2]gpudirect.Endpoint{from.Endpoint, to.Endpoint}}
 }
 
-// Loopback joins each rail to itself.
-func Loopback(rails []Rail) (links []gpudirect.Link) {
-	for _, rail := range rails {
-		links = append(links, link(rail, rail))
+// Loopback joins each endpoint to itself.
+func Loopback(endpoints []Endpoint) (links []gpudirect.Link) {
+	for _, e := range endpoints {
+		links = append(links, link(e, e))
 	}
 	return links
 }
 
-// Between joins rails of one subnet, in order. A rail with no such peer is not measured.
-func Between(ours, theirs []Rail) ([]gpudirect.Link, error) {
+// Between joins each of our endpoints to the first free one of theirs in its subnet.
+// An endpoint with no such peer is not measured, and it is an error if none has one.
+func Between(ours, theirs []Endpoint) ([]gpudirect.Link, error) {
 	var links []gpudirect.Link
-	theirs, peer, joined := slices.Clone(theirs), theirs[0].Name, false
-	for _, rail := range ours {
-		at := slices.IndexFunc(theirs, func(other Rail) bool { return rail.subnet.Contains(other.Address) })
+	peer, free := theirs[0].Name, slices.Clone(theirs)
+	for _, e := range ours {
+		at := slices.IndexFunc(free, func(other Endpoint) bool { return e.subnet.Contains(other.Address) })
 		if at < 0 {
-			alone := link(rail, rail)
-			alone.To, alone.Settled = "", gpudirect.Unmeasured(gpudirect.NotMeasured, peer+" has no further RDMA port in this one's subnet", "give the two ports addresses in one subnet")
+			cause := peer + " has no further RDMA port in this one's subnet"
+			alone := link(e, e)
+			alone.To = ""
+			alone.Settled = gpudirect.Unmeasured(gpudirect.NotMeasured, cause, "give the two ports addresses in one subnet")
 			links = append(links, alone)
 			continue
 		}
-		links, joined = append(links, link(rail, theirs[at])), true
-		theirs = slices.Delete(theirs, at, at+1)
+		links = append(links, link(e, free[at]))
+		free = slices.Delete(free, at, at+1)
 	}
-	if !joined {
-		return nil, problem.New("no RDMA port here shares a subnet with one of "+peer, "give a port on each side an address in one subnet; on InfiniBand, on its IPoIB interface")
+	if len(free) == len(theirs) {
+		return nil, problem.New("no RDMA port here shares a subnet with one of "+peer,
+			"give a port on each side an address in one subnet; on InfiniBand, on its IPoIB interface")
 	}
 	return links, nil
 }

@@ -25,7 +25,8 @@ func TestEquallyNearGPUsAreSharedOutAmongTheNICs(t *testing.T) {
 	if err != nil || len(got) != 2 {
 		t.Fatalf("got %+v, %v", got, err)
 	}
-	if got[0].GPU != first.Address || got[1].GPU != second.Address || got[0].Card != got[1].Card || got[0].Port == got[1].Port || got[1].GIDIndex == 0 {
+	sharedOut := got[0].GPU == first.Address && got[1].GPU == second.Address
+	if !sharedOut || got[0].Card != got[1].Card || got[0].Port == got[1].Port || got[1].GIDIndex == 0 {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -23,8 +23,8 @@ var pageTemplate string
 const left, right, top, bottom = 64.0, 700.0, 16.0, 230.0
 
 type chart struct {
-	Lines         []line
-	Across, Along []tick
+	Lines                []line
+	GbpsTicks, SizeTicks []tick
 }
 
 type line struct{ Route, Points string }
@@ -53,10 +53,10 @@ func chartOf(sweeps []gpudirect.Figure) *chart {
 	y := func(gbps float64) float64 { return math.Round(bottom - (bottom-top)*gbps/(steps*step)) }
 	c := &chart{}
 	for n := 0.0; n <= steps; n++ {
-		c.Across = append(c.Across, tick{y(n * step), strconv.FormatFloat(n*step, 'g', 4, 64)})
+		c.GbpsTicks = append(c.GbpsTicks, tick{y(n * step), strconv.FormatFloat(n*step, 'g', 4, 64)})
 	}
 	for size := math.Ceil(smallest); size <= largest; size += 2 {
-		c.Along = append(c.Along, tick{x(size), units.BytesSize(math.Exp2(size))})
+		c.SizeTicks = append(c.SizeTicks, tick{x(size), units.BytesSize(math.Exp2(size))})
 	}
 	for _, f := range sweeps {
 		if len(c.Lines) == 0 || c.Lines[len(c.Lines)-1].Route != f.Route {
@@ -79,11 +79,14 @@ func HTML(w io.Writer, report *gpudirect.Report, topology string, now time.Time)
 			}
 			return gbps(*r.Gbps)
 		},
-		// As an image, nothing in it can act on the page.
+		// The SVG is embedded as an image, so that nothing in it can act on the page.
 		"picture": func() template.URL {
 			return template.URL("data:image/svg+xml;base64," + base64.StdEncoding.EncodeToString([]byte(topology)))
 		},
 	}).Parse(pageTemplate)).Execute(w, map[string]any{
-		"Report": report, "Title": strings.TrimSuffix("RDMA measurements: "+report.Lab, ": "), "When": now.Format("2006-01-02 15:04 MST"), "HasPicture": topology != "",
+		"Report":     report,
+		"Title":      strings.TrimSuffix("RDMA measurements: "+report.Lab, ": "),
+		"When":       now.Format("2006-01-02 15:04 MST"),
+		"HasPicture": topology != "",
 	})
 }

@@ -10,8 +10,8 @@ import (
 	"hydra/gpudirect"
 )
 
-// Matrix gives each network and rail a table of every end against every other, and
-// then the rungs of the links that have something to explain.
+// Matrix returns a table for each network and rail, with every endpoint against every
+// other. The rungs of each link that has a cause to explain follow the tables.
 func Matrix(report *gpudirect.Report, width int) string {
 	var out, notes strings.Builder
 	var grids []*grid
@@ -20,7 +20,8 @@ func Matrix(report *gpudirect.Report, width int) string {
 	for _, r := range report.Results {
 		at := slices.IndexFunc(grids, func(g *grid) bool { return g.network == r.Network && g.rail == r.Rail })
 		if at < 0 {
-			at, grids = len(grids), append(grids, &grid{network: r.Network, rail: r.Rail, cells: map[[2]string]string{}})
+			at = len(grids)
+			grids = append(grids, &grid{network: r.Network, rail: r.Rail, cells: map[[2]string]string{}})
 		}
 		grids[at].add(r)
 		if r.Cause != "" {
@@ -47,6 +48,7 @@ func Matrix(report *gpudirect.Report, width int) string {
 	return out.String()
 }
 
+// grid is the table of one network and rail. A cell's key is the writer's name and the target's.
 type grid struct {
 	network string
 	rail    int

@@ -12,10 +12,11 @@ import (
 	"hydra/cmd/hydra/internal/columns"
 	"hydra/cmd/hydra/internal/junit"
 	"hydra/gpudirect"
+	"hydra/internal/base/optional"
 	"hydra/internal/base/problem"
 )
 
-// Transports has each transport in words.
+// Transports maps each transport to its name for people.
 var Transports = map[string]string{
 	"hardware": "hardware RDMA", "softroce": "SoftRoCE", "softroce-vf": "SoftRoCE over a VF", "softroce-virtio": "SoftRoCE over virtio",
 }
@@ -49,7 +50,7 @@ func subtitle(r gpudirect.Result) string {
 	return text
 }
 
-// gbps keeps three digits of a slow link's figure.
+// gbps formats a bandwidth with two decimals, or with three significant digits below 1 Gb/s.
 func gbps(value float64) string {
 	if value < 1 {
 		return strconv.FormatFloat(value, 'g', 3, 64) + " Gb/s"
@@ -57,10 +58,11 @@ func gbps(value float64) string {
 	return strconv.FormatFloat(value, 'f', 2, 64) + " Gb/s"
 }
 
-// row is a rung in words.
+// row is a rung as the cells of a table.
 type row struct {
 	Name, Test, Status, Figure, Against, Cause, Fix string
-	// Share is of the ceiling or, without one, of the link's best figure; -1 for none.
+	// Share is the bandwidth as a fraction of the ceiling or, without one, of the link's
+	// best figure. It is -1 for a rung with no bandwidth.
 	Share float64
 }
 
@@ -82,7 +84,10 @@ func rowsOf(r gpudirect.Result) (rows []row) {
 }
 
 func (r *row) addFigure(f gpudirect.Figure, best float64) {
-	r.Test = f.Operation + map[bool]string{true: ", reverse"}[f.Reverse]
+	r.Test = f.Operation
+	if f.Reverse {
+		r.Test += ", reverse"
+	}
 	if r.Name == gpudirect.RungTogether {
 		r.Test += ", " + f.Route
 	}
@@ -92,13 +97,17 @@ func (r *row) addFigure(f gpudirect.Figure, best float64) {
 	if f.Gbps == nil {
 		return
 	}
-	r.Figure, r.Share = gbps(*f.Gbps), min(1, *f.Gbps / *cmp.Or(f.CeilingGbps, &best))
+	r.Figure = gbps(*f.Gbps)
+	r.Share = min(1, *f.Gbps/optional.Or(f.CeilingGbps, best))
 	var against []string
-	for i, reference := range []*float64{f.CeilingGbps, f.HostGbps, f.BaselineGbps} {
+	compareWith := func(name string, reference *float64) {
 		if reference != nil && *reference > 0 {
-			against = append(against, fmt.Sprintf("%.0f%% of %s", 100**f.Gbps / *reference, []string{"ceiling", "host", "baseline"}[i]))
+			against = append(against, fmt.Sprintf("%.0f%% of %s", 100**f.Gbps / *reference, name))
 		}
 	}
+	compareWith("ceiling", f.CeilingGbps)
+	compareWith("host", f.HostGbps)
+	compareWith("baseline", f.BaselineGbps)
 	r.Against = strings.Join(against, ", ")
 }
 
@@ -111,7 +120,7 @@ func bar(share float64) string {
 	return strings.Repeat("█", filled) + strings.Repeat("░", width-filled)
 }
 
-// Text gives each link a table of its rungs. A width of 0 is no limit.
+// Text returns a table of rungs for each link. A width of 0 is no limit.
 func Text(report *gpudirect.Report, width int) string {
 	var out strings.Builder
 	for i, result := range report.Results {
@@ -146,13 +155,16 @@ func rungTable(rows []row, width int) string {
 	return columns.Fit(nil, table, width)
 }
 
-// JUnit has a case for each rung.
+// JUnit returns a test suite with a case for each rung, and a failed one for each unmet requirement.
 func JUnit(report *gpudirect.Report) junit.Suite {
 	suite := junit.Suite{Name: strings.TrimSpace("hydra " + report.Lab)}
 	for _, result := range report.Results {
 		rows := rowsOf(result)
 		if len(rows) == 0 {
-			status := map[bool]gpudirect.Status{true: gpudirect.Fail, false: gpudirect.Skipped}[result.Verdict == gpudirect.Failed]
+			status := gpudirect.Skipped
+			if result.Verdict == gpudirect.Failed {
+				status = gpudirect.Fail
+			}
 			rows = []row{{Name: "link", Status: string(status), Cause: result.Cause, Fix: result.Fix}}
 		}
 		for _, r := range rows {

@@ -12,7 +12,8 @@ import (
 
 func sample() *gpudirect.Report {
 	figure := func(route string, bytes int, gbps float64) *gpudirect.Figure {
-		f := &gpudirect.Figure{Engine: "perftest", Operation: "write", Route: route, MessageBytes: bytes, Gbps: &gbps, CeilingGbps: new(400.0)}
+		f := &gpudirect.Figure{Engine: "perftest", Operation: "write", Route: route, MessageBytes: bytes}
+		f.Gbps, f.CeilingGbps = &gbps, new(400.0)
 		if route != "host" {
 			f.HostGbps = new(380.0)
 		}
@@ -20,7 +21,9 @@ func sample() *gpudirect.Report {
 	}
 	link := func(rail int, verdict gpudirect.Verdict, status gpudirect.Status, gbps float64) gpudirect.Result {
 		return gpudirect.Result{
-			Label: gpudirect.Label{From: "<b>vm1", To: "vm2", Network: "rdma", Rail: rail, Transport: "hardware"}, Verdict: verdict, Figure: *figure("dmabuf", 1<<20, gbps),
+			Label:   gpudirect.Label{From: "<b>vm1", To: "vm2", Network: "rdma", Rail: rail, Transport: "hardware"},
+			Verdict: verdict,
+			Figure:  *figure("dmabuf", 1<<20, gbps),
 			Rungs: []gpudirect.Rung{
 				{Name: "reach", Status: gpudirect.Pass},
 				{Name: "host-bandwidth", Status: gpudirect.Pass, Figure: figure("host", 1<<20, 380)},
@@ -34,14 +37,16 @@ func sample() *gpudirect.Report {
 	slow.Cause, slow.Fix = "dmabuf: too slow", "look at acs-path"
 	for _, route := range []string{"host", "dmabuf"} {
 		for bytes := 2; bytes <= 8<<20; bytes *= 2 {
-			good.Sweeps = append(good.Sweeps, *figure(route, bytes, map[string]float64{"host": 380, "dmabuf": 360}[route]*float64(bytes)/float64(bytes+9000)))
+			peak := map[string]float64{"host": 380, "dmabuf": 360}[route]
+			good.Sweeps = append(good.Sweeps, *figure(route, bytes, peak*float64(bytes)/float64(bytes+9000)))
 		}
 	}
 	return &gpudirect.Report{Lab: "train", Results: []gpudirect.Result{good, slow}, Unmet: []string{"vm1 requires GPUDirect"}}
 }
 
 func TestTheTableHasBarsAndPercentages(t *testing.T) {
-	if text := Text(sample(), 0); !regexp.MustCompile(`dmabuf +fail +write +100.00 Gb/s +████░{12} +25% of ceiling, 26% of host\n`).MatchString(text) {
+	want := regexp.MustCompile(`dmabuf +fail +write +100.00 Gb/s +████░{12} +25% of ceiling, 26% of host\n`)
+	if text := Text(sample(), 0); !want.MatchString(text) {
 		t.Error(text)
 	}
 }
@@ -51,7 +56,8 @@ func TestJUnitFailsWhatTheCommandFails(t *testing.T) {
 	var report struct {
 		Failures []struct{} `xml:"testsuite>testcase>failure"`
 	}
-	if err := JUnit(sample()).Write(&text); err != nil || xml.Unmarshal([]byte(text.String()), &report) != nil || len(report.Failures) != 2 {
+	err := JUnit(sample()).Write(&text)
+	if err != nil || xml.Unmarshal([]byte(text.String()), &report) != nil || len(report.Failures) != 2 {
 		t.Error(err, text.String())
 	}
 }
@@ -59,7 +65,9 @@ func TestJUnitFailsWhatTheCommandFails(t *testing.T) {
 func TestThePageStandsAloneAndKeepsNamesAsText(t *testing.T) {
 	var page strings.Builder
 	err := HTML(&page, sample(), "<svg/>", time.Now())
-	if text := page.String(); err != nil || strings.Contains(text, "<b>vm1") || strings.Count(text, "<polyline") != 2 || regexp.MustCompile(`http|<script|<link|ZgotmplZ`).MatchString(text) {
+	text := page.String()
+	forbidden := regexp.MustCompile(`http|<script|<link|ZgotmplZ`)
+	if err != nil || strings.Contains(text, "<b>vm1") || strings.Count(text, "<polyline") != 2 || forbidden.MatchString(text) {
 		t.Error(err, text)
 	}
 }

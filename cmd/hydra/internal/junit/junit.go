@@ -6,7 +6,7 @@ import (
 	"io"
 )
 
-// Suite is one run.
+// Suite holds the cases of one run.
 type Suite struct {
 	Name  string
 	Cases []Case
@@ -21,7 +21,7 @@ type Case struct {
 	Output  string   `xml:"system-out,omitempty"`
 }
 
-// Message is a line, with its details.
+// Message says why a case failed or was skipped, in one line and in detail.
 type Message struct {
 	Summary string `xml:"message,attr"`
 	Details string `xml:",chardata"`

@@ -17,8 +17,8 @@ import (
 	"hydra/topology"
 )
 
-// A capture does not tell the BAR of a VF that is yet to be made. It is given its PF's,
-// which is the most that a ConnectX is set up with.
+// A capture does not tell the BAR of a VF that is yet to be made. The test gives it as much
+// as the PF has in this capture.
 const unmadeVFBytes = 32 << 20
 
 func TestBARsAreAssignedOnDebian12(t *testing.T) { assignsEveryBAR(t, sandboxOf(t, "debian-12"), "9.") }
@@ -78,16 +78,20 @@ func assignsEveryBAR(t *testing.T, h *testhost.Host, libvirtVersion string) {
 		}
 		got = append(got, end-start+1)
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		t.Errorf("the guest has BARs of\n%v bytes, and the host\n%v", got, want)
 	}
-	if failures := h.Guest(t, domain.Name, `dmesg | grep -E 'BAR [0-9].*(no space|can.t assign|failed to assign|can.t claim)'`).Stdout; failures != "" {
+	failures := h.Guest(t, domain.Name,
+		`dmesg | grep -E 'BAR [0-9].*(no space|can.t assign|failed to assign|can.t claim)'`).Stdout
+	if failures != "" {
 		t.Errorf("the guest's kernel says:\n%s", failures)
 	}
 	if firmware := h.Guest(t, domain.Name, "ls -d /sys/firmware/efi"); firmware.ExitCode != 0 {
 		t.Errorf("the guest did not boot by UEFI: %s", firmware)
 	}
-	t.Logf("%s: all %d BARs of %s are assigned", h.Run(t, "virsh version | sed -n 's/^Using library: //p; s/^Running hypervisor: //p' | xargs"),
+	t.Logf("%s: all %d BARs of %s are assigned",
+		h.Run(t, "virsh version | sed -n 's/^Using library: //p; s/^Running hypervisor: //p' | xargs"),
 		len(got), filepath.Base(source))
 }
 
@@ -121,7 +125,8 @@ func standInForHostdevs(domain *libvirtxml.Domain, host *topology.Host) (sizes [
 			id := fmt.Sprint("bar", len(sizes))
 			for _, argument := range []string{
 				"-object", fmt.Sprintf(`{"qom-type":"memory-backend-ram","id":%q,"size":%d,"reserve":false}`, id, bar.Bytes),
-				"-device", fmt.Sprintf(`{"driver":"ivshmem-plain","memdev":%q,"bus":"pci.%d","addr":"0.%d","multifunction":true}`, id, bus, function),
+				"-device", fmt.Sprintf(`{"driver":"ivshmem-plain","memdev":%q,"bus":"pci.%d","addr":"0.%d","multifunction":true}`, id, bus,
+					function),
 			} {
 				domain.QEMUCommandline.Args = append(domain.QEMUCommandline.Args, libvirtxml.DomainQEMUCommandlineArg{Value: argument})
 			}

@@ -24,7 +24,8 @@ func withSoftRoCE(t testing.TB, h *testhost.Host) {
 func withStandInCUDA(t *testing.T, h *testhost.Host) {
 	t.Helper()
 	library := filepath.Join(t.TempDir(), "libcuda.so.1")
-	if output, err := exec.CommandContext(t.Context(), "cc", "-shared", "-fPIC", "-o", library, "../gpudirect/testdata/cuda.c").CombinedOutput(); err != nil {
+	compile := exec.CommandContext(t.Context(), "cc", "-shared", "-fPIC", "-o", library, "../gpudirect/testdata/cuda.c")
+	if output, err := compile.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	content, _ := os.ReadFile(library)
@@ -48,7 +49,8 @@ func TestBenchOnAHost(t *testing.T) {
 	withSoftRoCE(t, h)
 	leavesNothing := func(t *testing.T) {
 		t.Helper()
-		h.Run(t, `await '! { pgrep "^ib_" || pgrep -f "internal-rdm[a]" || rdma resource show qp | grep RC || ls -d /tmp/hydra-rdma-*; }' 20`)
+		h.Run(t, `await '! { pgrep "^ib_" || pgrep -f "internal-rdm[a]" ||
+			rdma resource show qp | grep RC || ls -d /tmp/hydra-rdma-*; }' 20`)
 	}
 
 	t.Run("the probe uses the real libibverbs", func(t *testing.T) {
@@ -56,7 +58,8 @@ func TestBenchOnAHost(t *testing.T) {
 		h.Says(t, "hydra probe --gpu "+gpu0, "libcuda cannot be loaded")
 		withStandInCUDA(t, h)
 		h.Says(t, "LD_LIBRARY_PATH=/tmp/cuda hydra probe --gpu "+gpu0, "registers  no [1]", "has no DMA-BUF", "never GPUDirect")
-		h.Refuses(t, "ulimit -l 32; cd /; setpriv --reuid nobody --regid nogroup --clear-groups hydra probe", 1, "too little memory may be locked", "limits.d")
+		h.Refuses(t, "ulimit -l 32; cd /; setpriv --reuid nobody --regid nogroup --clear-groups hydra probe", 1,
+			"too little memory may be locked", "limits.d")
 	})
 	t.Run("the built-in engine climbs the ladder", func(t *testing.T) {
 		var measured verification
@@ -64,7 +67,8 @@ func TestBenchOnAHost(t *testing.T) {
 		if got := measured.Results[0]; got.Verdict != "softroce" || got.Engine != "builtin" || got.rungs() != wholeLadder {
 			t.Errorf("got %+v", got)
 		}
-		h.Refuses(t, `sed -i -E 's/"gbps": [0-9.e-]+/"gbps": 400/' /tmp/saved.json; hydra bench --engine builtin --quick --duration 200ms --baseline /tmp/saved.json -o junit`,
+		h.Refuses(t, `sed -i -E 's/"gbps": [0-9.e-]+/"gbps": 400/' /tmp/saved.json
+			hydra bench --engine builtin --quick --duration 200ms --baseline /tmp/saved.json -o junit`,
 			1, "<failure", "below the baseline")
 	})
 	t.Run("a peer is reached over ssh", func(t *testing.T) {
@@ -72,12 +76,14 @@ func TestBenchOnAHost(t *testing.T) {
 		h.Run(t, `cd /root/.ssh; ssh-keygen -q -t ed25519 -N '' -f id_ed25519; cat id_ed25519.pub >>authorized_keys
 			echo "localhost $(cat /etc/ssh/ssh_host_ed25519_key.pub)" >known_hosts`)
 		h.Says(t, "hydra bench localhost --quick --duration 2s -o html", "rig to localhost", "perftest", "<polyline", "data:image/svg")
-		h.Refuses(t, "set -m; hydra bench localhost --quick --engine builtin --duration 5m & await 'ls /tmp/hydra-rdma-*/connected'; kill -INT $!; wait $!", 1, "interrupted")
+		h.Refuses(t, `set -m; hydra bench localhost --quick --engine builtin --duration 5m &
+			await 'ls /tmp/hydra-rdma-*/connected'; kill -INT $!; wait $!`, 1, "interrupted")
 		leavesNothing(t)
 	})
 	t.Run("wrong bytes fail", func(t *testing.T) { h.Refuses(t, spoil, 1, "wrong data arrived") })
 	t.Run("a peer that dies ends the test", func(t *testing.T) {
-		h.Refuses(t, `hydra bench --quick --engine builtin --duration 5m & await 'ls /tmp/hydra-rdma-*/connected'; pkill -f 'Active":fals[e]'; wait $!`, 1, "host-bandwidth: ")
+		h.Refuses(t, `hydra bench --quick --engine builtin --duration 5m &
+			await 'ls /tmp/hydra-rdma-*/connected'; pkill -f 'Active":fals[e]'; wait $!`, 1, "host-bandwidth: ")
 		leavesNothing(t)
 	})
 }

@@ -18,7 +18,8 @@ for name in linux-headers-$(uname -r) doca-ofed nvidia-open cuda-toolkit-12-8; d
 	printf 'Package: %s\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: stand-in\n' $name >$name/DEBIAN/control
 	printf '#!/bin/sh\necho %s >>/var/log/stand-ins\n' ${name%-$(uname -r)} | install /dev/stdin $name/DEBIAN/postinst
 	[[ $name != linux-* ]] || mkdir -p $name/usr/lib/modules/$(uname -r)/build
-	[ $name != nvidia-open ] || printf 'install %s echo module %s >>/var/log/stand-ins\n' nvidia{,} nvidia-peermem{,} >$name/etc/modprobe.d/nvidia.conf
+	[ $name != nvidia-open ] ||
+		printf 'install %s echo module %s >>/var/log/stand-ins\n' nvidia{,} nvidia-peermem{,} >$name/etc/modprobe.d/nvidia.conf
 	dpkg-deb -Znone --build $name $name.deb >/dev/null
 	cat $name/DEBIAN/control
 	printf 'Filename: %s\nSize: %s\nSHA256: %.64s\n\n' $name.deb $(stat -c %s $name.deb) "$(sha256sum $name.deb)"
@@ -64,14 +65,16 @@ vms:
     nics: {pf: ` + pf1 + `, whole: yes}
 `
 	before := h.Describe(t)
-	h.Refuses(t, "hydra up "+writeLab(t, h, "cloud", strings.Replace(body, checksum, strings.Repeat("0f", 32), 1)), 2, "100% of", "it was discarded")
+	h.Refuses(t, "hydra up "+writeLab(t, h, "cloud", strings.Replace(body, checksum, strings.Repeat("0f", 32), 1)), 2, "100% of",
+		"it was discarded")
 	h.Unchanged(t, before)
 	planned := up(t, h, writeLab(t, h, "cloud", body))
 	hasPlannedNICs(t, h, "cloud", plan{Placement: planned.Placement[1:]}, "igb")
 
 	isSetUp := func(installed string) {
 		t.Helper()
-		seen := asAda(t, h, `cat /etc/hostname /run/cloud-init/cloud-id /proc/1/comm /sys/block/vda/size /etc/greeting /sys/class/net/rdma0/address
+		seen := asAda(t, h, `cat /etc/hostname /run/cloud-init/cloud-id /proc/1/comm /sys/block/vda/size /etc/greeting \
+			/sys/class/net/rdma0/address
 			echo $NCCL_IB_HCA $UCX_NET_DEVICES; ulimit -l; command -v hydra; grep -c busid /var/run/nvidia-topologyd/virtualTopology.xml
 			ip -4 -br address show rdma0; cat /sys/class/infiniband/rxe_rdma0/ports/1/state /var/log/stand-ins`)
 		want := "stock nocloud systemd 6291456 it's $HOME 52:54:00:12:34:57 =rxe_rdma0:1 rxe_rdma0:1 unlimited /usr/local/bin/hydra 3 " +

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"hydra/test/internal/testhost"
 )
@@ -67,9 +68,11 @@ func (d desk) expect(t *testing.T, script string, exitCode int, says ...string) 
 	ctx, cancel := context.WithTimeout(t.Context(), testhost.CommandLimit)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "bash", "-ec", script)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = d.dir, append(os.Environ(), "PATH="+d.dir+":"+os.Getenv("PATH")), &stdout, &stderr, 1e9
+	cmd.Dir, cmd.Env = d.dir, append(os.Environ(), "PATH="+d.dir+":"+os.Getenv("PATH"))
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, time.Second
 	_ = cmd.Run()
-	testhost.Result{Stdout: stdout.String(), Stderr: stderr.String(), ExitCode: cmd.ProcessState.ExitCode()}.Expect(t, script, exitCode, says...)
+	result := testhost.Result{Stdout: stdout.String(), Stderr: stderr.String(), ExitCode: cmd.ProcessState.ExitCode()}
+	result.Expect(t, script, exitCode, says...)
 	return stdout.String()
 }
 
@@ -90,19 +93,23 @@ func TestClusterOfTwoRigs(t *testing.T) {
 	d := newDesk(t, map[string]*testhost.Host{"plain": plain, "sriov": sriov})
 	sriov.Run(t, "useradd -m -p '*' admin; cp -r /root/.ssh ~admin; chown -R admin ~admin")
 	t.Cleanup(func() {
-		sriov.Run(t, "hydra down --purge two; pkill -KILL -u admin || true; userdel -rf admin; rm -rf /etc/sudoers.d/admin /usr/local/libexec/hydra")
+		sriov.Run(t, `hydra down --purge two; pkill -KILL -u admin || true
+			userdel -rf admin; rm -rf /etc/sudoers.d/admin /usr/local/libexec/hydra`)
 	})
 	before := map[*testhost.Host][]string{plain: plain.Describe(t), sriov: sriov.Describe(t)}
 
 	t.Run("hosts that are unfit are named before any change", func(t *testing.T) {
-		d.expect(t, `cp config whole; trap 'mv whole config' EXIT; sed -i '1i Host stranger\nHostKeyAlias stranger' config; sed -i 's/^Host plain$/& stranger/' config
+		d.expect(t, `cp config whole; trap 'mv whole config' EXIT
+			sed -i '1i Host stranger\nHostKeyAlias stranger' config; sed -i 's/^Host plain$/& stranger/' config
 			sed 's/^hosts:/&\n  gone:\n  stranger:/' lab.yaml >more.yaml; hydra up more.yaml`, 1,
-			"gone: ssh to gone failed", "Connection refused", "stranger: the host key of stranger is not known", "sriov: sudo was refused", "a password is required")
+			"gone: ssh to gone failed", "Connection refused", "stranger: the host key of stranger is not known", "sriov: sudo was refused",
+			"a password is required")
 		plain.Run(t, "[ ! -e /usr/local/libexec/hydra ]")
 	})
 	sriov.Run(t, "echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin")
 	t.Run("every host is planned before any is changed", func(t *testing.T) {
-		d.expect(t, "sed 's/host: sriov/&, gpus: 3/' lab.yaml >more.yaml; hydra up more.yaml", 1, "plain: copy hydra", "sriov: the lab needs 3 GPUs")
+		d.expect(t, "sed 's/host: sriov/&, gpus: 3/' lab.yaml >more.yaml; hydra up more.yaml", 1, "plain: copy hydra",
+			"sriov: the lab needs 3 GPUs")
 		plain.Unchanged(t, before[plain])
 		sriov.Says(t, "stat -c '%U %a' /usr/local/libexec/hydra/*; cmp /usr/local/libexec/hydra/* /usr/local/bin/hydra", "root 755")
 	})
@@ -114,10 +121,13 @@ func TestClusterOfTwoRigs(t *testing.T) {
 		sriov.Run(t, "rm -f /tmp/{armed,held,dropped}; "+hold+" >/tmp/holdat.log 2>&1 & await '[ -e /tmp/armed ]'")
 		d.expect(t, testhost.Await+`hydra up --no-wait lab.yaml &
 			await 'sleep 2; ssh sriov test -e /tmp/held' 600
-			pkill -KILL -P $! -f admin@sriov; ssh sriov touch /tmp/dropped; wait $!`, 1, "sriov: the connection was lost", "the lab is up on plain")
-		d.expect(t, "hydra up --timeout 10m lab.yaml", 0, "two is up", "192.168.100.10/24", "02:00:00:00:07:00", "192.168.100.11/24", "02:00:00:00:07:01")
+			pkill -KILL -P $! -f admin@sriov; ssh sriov touch /tmp/dropped
+			wait $!`, 1, "sriov: the connection was lost", "the lab is up on plain")
+		d.expect(t, "hydra up --timeout 10m lab.yaml", 0, "two is up", "192.168.100.10/24", "02:00:00:00:07:00", "192.168.100.11/24",
+			"02:00:00:00:07:01")
 		plain.Says(t, "ip -br address show "+wire+"; rdma link", "192.168.100.1/24", "state ACTIVE physical_state LINK_UP netdev "+wire)
-		sriov.Says(t, "ip -br address show $(ls /sys/class/net/"+pf0+"/device/virtfn1/net); ip link show "+pf0, "192.168.100.2/24", "02:00:00:00:07:01")
+		sriov.Says(t, "ip -br address show $(ls /sys/class/net/"+pf0+"/device/virtfn1/net); ip link show "+pf0, "192.168.100.2/24",
+			"02:00:00:00:07:01")
 	})
 	if t.Failed() {
 		return
@@ -136,7 +146,9 @@ func TestClusterOfTwoRigs(t *testing.T) {
 		matrix := d.expect(t, "hydra verify --quick --duration 2s lab.yaml", 0, "cannot reach its own host")
 		t.Log("\n" + matrix)
 		const figure = ` +[0-9.e-]+ Gb/s softroce`
-		for _, row := range []string{`plain +- +not-measured` + figure + figure, `soft +not-measured +-` + figure + figure, `sriov +- +- +-` + figure} {
+		for _, row := range []string{
+			`plain +- +not-measured` + figure + figure, `soft +not-measured +-` + figure + figure, `sriov +- +- +-` + figure,
+		} {
 			if !regexp.MustCompile(`(?m)^` + row + `$`).MatchString(matrix) {
 				t.Errorf("no row %s", row)
 			}
@@ -153,7 +165,8 @@ func TestClusterOfTwoRigs(t *testing.T) {
 	})
 	t.Run("one command runs on another machine", func(t *testing.T) {
 		var report struct{ Hosts []struct{ Host, Role string } }
-		if output := d.expect(t, "hydra doctor lab.yaml -o json || true", 0); json.Unmarshal([]byte(output), &report) != nil || fmt.Sprint(report.Hosts) != "[{plain hypervisor} {sriov hypervisor}]" {
+		output := d.expect(t, "hydra doctor lab.yaml -o json || true", 0)
+		if json.Unmarshal([]byte(output), &report) != nil || fmt.Sprint(report.Hosts) != "[{plain hypervisor} {sriov hypervisor}]" {
 			t.Error(output)
 		}
 		d.expect(t, "hydra topo --host admin@sriov", 0, gpu0, "PIX")
@@ -175,7 +188,8 @@ func ansibleTaskRuns(t *testing.T, d desk) {
 	if playbook == nil || os.WriteFile(filepath.Join(d.dir, "play.yml"), playbook[1], 0o600) != nil {
 		t.Fatal("docs/cluster.md has no playbook")
 	}
-	const play = `printf '[gpu]\nsriov\n' >inventory; LC_ALL=C.UTF-8 ANSIBLE_HOME=$PWD ansible-playbook -T 120 -u admin -i inventory play.yml </dev/null 2>&1 | cat`
+	const play = `printf '[gpu]\nsriov\n' >inventory
+		LC_ALL=C.UTF-8 ANSIBLE_HOME=$PWD ansible-playbook -T 120 -u admin -i inventory play.yml </dev/null 2>&1 | cat`
 	d.expect(t, play, 0, "changed=1", "failed=0")
 	d.expect(t, play, 0, "changed=0", "failed=0")
 	d.expect(t, "hydra vf delete "+pf0+" --host sriov", 0)

@@ -81,14 +81,16 @@ func TestCrashFreeCyclesLeakNothing(t *testing.T) {
 	t.Cleanup(func() { h.Run(t, "hydra down --purge cycles") })
 	const others = "pgrep -c 'dnsmasq|hydra' || true; ls /var/log/libvirt/qemu | grep -c console || true; " + strayFiles
 	before, othersBefore := h.Describe(t), h.Run(t, others)
-	for cycle := range map[bool]int{false: 2, true: 50}[soaking] {
+	for cycle := range rounds(2, 50) {
 		// Every other cycle keeps its disks for the next.
-		if h.Run(t, "hydra up --no-wait "+lab); cycle%2 == 0 {
+		h.Run(t, "hydra up --no-wait "+lab)
+		if cycle%2 == 0 {
 			h.Run(t, awaitTinyGuest("cycles-vm1")+"; hydra down cycles")
 			continue
 		}
 		h.Run(t, "hydra down --purge cycles")
-		if h.Unchanged(t, before); h.Run(t, others) != othersBefore || t.Failed() {
+		h.Unchanged(t, before)
+		if h.Run(t, others) != othersBefore || t.Failed() {
 			t.Fatalf("after cycle %d: %s", cycle+1, h.Run(t, others))
 		}
 	}

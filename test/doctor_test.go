@@ -56,7 +56,8 @@ func TestDoctor(t *testing.T) {
 	diagnoses(t, h, "ulimit -l 64; hydra doctor", indirect, down, "warn memlock host")
 	diagnoses(t, h, "hydra doctor gpudirect.yaml", indirect)
 	h.Says(t, "hydra plan gpudirect.yaml", "see acs-path in `hydra doctor`")
-	h.Refuses(t, "cd /; setpriv --reuid nobody --regid nogroup --clear-groups hydra doctor --role hypervisor --strict", 1, "UNKNOWN acs-path", "takes root")
+	h.Refuses(t, "cd /; setpriv --reuid nobody --regid nogroup --clear-groups hydra doctor --role hypervisor --strict", 1,
+		"UNKNOWN acs-path", "takes root")
 	h.Says(t, "hydra doctor --fix --dry-run", "change the ACS control of 0000:22:00.0 from 0x001d to 0x005d", "bring "+pf0+" up")
 	h.Refuses(t, "echo n | script -qec 'hydra doctor --fix' /dev/null", 1, "Go on?", "nothing was changed")
 	h.Unchanged(t, before)
@@ -98,7 +99,8 @@ func TestDoctor(t *testing.T) {
 	// Nothing in the rig lacks a module, so this one is asked for as a persisted fix.
 	t.Run("a module is loaded and unloaded", func(t *testing.T) {
 		const record = "/var/lib/hydra/persist/repairs.json"
-		h.Run(t, `mkdir -p /var/lib/hydra/persist; echo '{"version":1,"repairs":[{"kind":"module","target":"nlmon"}]}' >`+record+"; hydra restore devices; rm "+record)
+		const repairs = `{"version":1,"repairs":[{"kind":"module","target":"nlmon"}]}`
+		h.Run(t, "mkdir -p /var/lib/hydra/persist; echo '"+repairs+"' >"+record+"; hydra restore devices; rm "+record)
 		h.Says(t, "grep -c ^nlmon /proc/modules", "1")
 		undo(t)
 		h.Refuses(t, "grep -c ^nlmon /proc/modules", 1, "0")

@@ -19,7 +19,8 @@ func TestDoorPassesEverythingThrough(t *testing.T) { passesEverythingThrough(t, 
 func passesEverythingThrough(t *testing.T, h *testhost.Host) {
 	t.Helper()
 	got := h.Command(t, "in\n", "sh", "-c", `cat; printf '%s|' "$@"; id -u; ls; echo err >&2; exit 7`, "sh", "two words", `'$HOME"`, "")
-	if got.ExitCode != 7 || got.Stderr != "err\n" || !strings.HasPrefix(got.Stdout, "in\ntwo words|'$HOME\"||0\n") || !strings.Contains(got.Stdout, "vf-pair.yaml") {
+	echoed := strings.HasPrefix(got.Stdout, "in\ntwo words|'$HOME\"||0\n")
+	if got.ExitCode != 7 || got.Stderr != "err\n" || !echoed || !strings.Contains(got.Stdout, "vf-pair.yaml") {
 		t.Error(got)
 	}
 }

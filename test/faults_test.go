@@ -45,7 +45,8 @@ func TestFaultsLoseNothing(t *testing.T) {
 		if running := h.Run(t, "virsh list --name --state-running"); running != "first-vm1\nsecond-vm1" {
 			t.Fatalf("these run: %q", running)
 		}
-		sources := strings.Fields(h.Run(t, "for lab in first second; do virsh dumpxml $lab-vm1 --xpath //hostdev/source/address | tr -d ' '; done"))
+		sources := strings.Fields(h.Run(t,
+			"for lab in first second; do virsh dumpxml $lab-vm1 --xpath //hostdev/source/address | tr -d ' '; done"))
 		if len(sources) != 2 || sources[0] == sources[1] {
 			t.Errorf("the labs have %q", sources)
 		}
@@ -57,7 +58,8 @@ func TestFaultsLoseNothing(t *testing.T) {
 		}
 	})
 	t.Run("one lab's down leaves the other, even on a full disk", func(t *testing.T) {
-		const other = "cat /run/libvirt/qemu/second-vm1.pid; ip link show " + pf0 + " | grep -E 'UP|vf 1'; cat /sys/class/net/" + pf0 + "/carrier_changes"
+		const other = "cat /run/libvirt/qemu/second-vm1.pid; ip link show " + pf0 + " | grep -E 'UP|vf 1'; cat /sys/class/net/" +
+			pf0 + "/carrier_changes"
 		before := h.Run(t, other)
 		h.Says(t, fill+"hydra down --purge first; rm /var/lib/hydra/filler", "still needed by lab second", "first is down")
 		if after := h.Run(t, other); after != before {
@@ -68,17 +70,20 @@ func TestFaultsLoseNothing(t *testing.T) {
 	t.Run("status shows drift and up repairs it", func(t *testing.T) {
 		mac := h.VFs(t, pf0)[1].Address
 		h.Says(t, "ip link set "+pf0+" vf 1 mac 02:00:00:00:00:99; hydra status", "has the MAC 02:00:00:00:00:99, not "+mac)
-		h.Says(t, `virsh destroy second-vm1; virsh dumpxml second-vm1 --xpath //hostdev >/tmp/vf.xml; virsh detach-device --config second-vm1 /tmp/vf.xml
+		h.Says(t, `virsh destroy second-vm1; virsh dumpxml second-vm1 --xpath //hostdev >/tmp/vf.xml
+			virsh detach-device --config second-vm1 /tmp/vf.xml
 			virsh start second-vm1; hydra status `+second, "was detached from it", "up would redefine")
 		h.Says(t, "hydra up --no-wait --yes "+second+"; virsh dumpxml second-vm1", "<hostdev")
 		if now := h.VFs(t, pf0)[1].Address; now != mac {
 			t.Errorf("the MAC is %s, not %s", now, mac)
 		}
-		h.Says(t, "virsh destroy second-vm1; echo 0 >/sys/class/net/"+pf0+"/device/sriov_numvfs; hydra status second", "shut off", "VF 1 of "+pf0+" is missing")
+		h.Says(t, "virsh destroy second-vm1; echo 0 >/sys/class/net/"+pf0+"/device/sriov_numvfs; hydra status second", "shut off",
+			"VF 1 of "+pf0+" is missing")
 		h.Says(t, "hydra up --no-wait "+second+"; virsh domstate second-vm1; ip link show "+pf0, "running", mac)
 	})
 	t.Run("another card in the slot is not passed through", func(t *testing.T) {
-		h.Run(t, `virsh destroy second-vm1; virsh dumpxml second-vm1 | sed -E 's/"mac":"[0-9a-f]{8}"/"mac":"00000000"/' >/tmp/moved.xml; virsh define /tmp/moved.xml`)
+		h.Run(t, `virsh destroy second-vm1
+			virsh dumpxml second-vm1 | sed -E 's/"mac":"[0-9a-f]{8}"/"mac":"00000000"/' >/tmp/moved.xml; virsh define /tmp/moved.xml`)
 		refusesUp(t, h, "hydra up "+second, 1, "cards have moved")
 	})
 	t.Run("a journal that cannot be used changes nothing", func(t *testing.T) {
@@ -91,7 +96,8 @@ func TestFaultsLoseNothing(t *testing.T) {
 	})
 	if soaking {
 		t.Run("libvirtd hangs", func(t *testing.T) {
-			h.Refuses(t, "pkill -STOP libvirtd; trap 'pkill -CONT libvirtd' EXIT; hydra down second", 1, "libvirt did not answer", "restart the daemon")
+			const freezeLibvirt = "pkill -STOP libvirtd; trap 'pkill -CONT libvirtd' EXIT; "
+			h.Refuses(t, freezeLibvirt+"hydra down second", 1, "libvirt did not answer", "restart the daemon")
 		})
 	}
 	t.Run("Ctrl-C in down says what remains", func(t *testing.T) {

@@ -17,7 +17,8 @@ func withStoppedVM(t *testing.T, h *testhost.Host, name string) {
 		<devices>
 			<disk type='file'><driver type='qcow2'/><source file='/var/tmp/`+name+`.qcow2'/><target dev='vda' bus='virtio'/>
 				<backingStore type='file'><format type='qcow2'/>
-					<source file='/var/lib/libvirt/images/debian-13.qcow2'><seclabel model='dac' relabel='no'/></source></backingStore></disk>
+					<source file='/var/lib/libvirt/images/debian-13.qcow2'><seclabel model='dac' relabel='no'/></source>
+				</backingStore></disk>
 			<channel type='unix'><target type='virtio' name='org.qemu.guest_agent.0'/></channel>
 			<controller type='usb' model='none'/><memballoon model='none'/><controller type='pci' model='pcie-root'/>
 			<controller type='pci' model='pcie-root-port'/><controller type='pci' model='pcie-root-port'/>
@@ -26,7 +27,8 @@ func withStoppedVM(t *testing.T, h *testhost.Host, name string) {
 	t.Cleanup(func() {
 		h.Run(t, "virsh destroy "+name+" || true; virsh undefine "+name+"; rm /var/tmp/"+name+".qcow2")
 	})
-	h.Run(t, "qemu-img create -f qcow2 -F qcow2 -b /var/lib/libvirt/images/debian-13.qcow2 /var/tmp/"+name+".qcow2; virsh define /tmp/"+name+".xml")
+	h.Run(t, "qemu-img create -f qcow2 -F qcow2 -b /var/lib/libvirt/images/debian-13.qcow2 /var/tmp/"+name+".qcow2; virsh define /tmp/"+
+		name+".xml")
 }
 
 // during runs a check while the host is set up in some way, and shows that
@@ -60,7 +62,8 @@ func TestGuardsKeepTheHostReachable(t *testing.T) {
 	}
 	const flush = "ip address flush dev " + pf1 + "; ip link set " + pf1 + " down"
 	route := func(link string) string {
-		return "; ip link set " + link + " up; ip address add 198.51.100.1/24 dev " + link + "; ip route add default via 198.51.100.254 metric 900"
+		return "; ip link set " + link + " up; ip address add 198.51.100.1/24 dev " +
+			link + "; ip route add default via 198.51.100.254 metric 900"
 	}
 	h.Refuses(t, "hydra vm attach theirs --whole "+management, 1, "carries the default route")
 	during(t, h, "the default route", "true"+route(pf1), flush, refusals("the default route"))
@@ -74,9 +77,11 @@ func TestGuardsKeepTheHostReachable(t *testing.T) {
 		ip -n client address add 198.51.100.2/24 dev far; ip -n client link set far up
 		ip netns exec client bash -ec '`+holding("/dev/tcp/198.51.100.1/22")+`'`,
 		release+"; ip link del near; ip netns del client; ip link del br9; "+flush, refusals("an ssh session, through br9"))
-	during(t, h, "this ssh session on another port, behind sudo", "ip link set "+pf1+" up; ip address add 198.51.100.1/24 dev "+pf1, flush, func(t *testing.T) {
-		h.Refuses(t, "SSH_CONNECTION='198.51.100.2 4000 198.51.100.1 2222' sh -c 'env -i /usr/local/bin/hydra vf create "+pf1+" --count 2; exit $?'", 1, "an ssh session")
-	})
+	during(t, h, "this ssh session on another port, behind sudo", "ip link set "+pf1+" up; ip address add 198.51.100.1/24 dev "+pf1, flush,
+		func(t *testing.T) {
+			h.Refuses(t, "SSH_CONNECTION='198.51.100.2 4000 198.51.100.1 2222' sh -c 'env -i /usr/local/bin/hydra vf create "+
+				pf1+" --count 2; exit $?'", 1, "an ssh session")
+		})
 }
 
 func TestGuardsLeaveWhatIsInUse(t *testing.T) {
@@ -87,13 +92,17 @@ func TestGuardsLeaveWhatIsInUse(t *testing.T) {
 	netdev, address := h.Run(t, "udevadm settle; ls "+vf+"/net"), h.Run(t, "basename $(readlink "+vf+")")
 	refusals := func(reason string) func(*testing.T) {
 		return func(t *testing.T) {
-			for _, command := range []string{"vf delete " + pf1, "vf create " + pf1 + " --count 3", "vf set " + pf1 + " 1 --vlan 5", "vm attach theirs " + address} {
+			for _, command := range []string{
+				"vf delete " + pf1, "vf create " + pf1 + " --count 3", "vf set " + pf1 + " 1 --vlan 5", "vm attach theirs " + address,
+			} {
 				h.Refuses(t, "hydra "+command, 1, reason, "fix: ")
 			}
 		}
 	}
-	during(t, h, "an address on the host", "ip address add 198.51.100.1/24 dev "+netdev, "ip address flush dev "+netdev, refusals("has the address"))
-	during(t, h, "a container", "ip netns add box; ip link set "+netdev+" netns box", "ip -n box link set "+netdev+" netns 1; ip netns del box", refusals("a container"))
+	during(t, h, "an address on the host", "ip address add 198.51.100.1/24 dev "+netdev, "ip address flush dev "+netdev,
+		refusals("has the address"))
+	during(t, h, "a container", "ip netns add box; ip link set "+netdev+" netns box",
+		"ip -n box link set "+netdev+" netns 1; ip netns del box", refusals("a container"))
 	during(t, h, "a process", "virsh nodedev-detach pci_0000_81_10_2; "+holding("/dev/vfio/$(basename $(readlink "+vf+"/iommu_group))"),
 		release+"; virsh nodedev-reattach pci_0000_81_10_2", refusals("(sleep) has "+address+" open"))
 	during(t, h, "an open GPU", holding("/dev/dri/$(ls /sys/bus/pci/devices/"+gpu1+"/drm | grep render)"), release, func(t *testing.T) {

@@ -57,7 +57,8 @@ func TestGuestsOnAStockImageGetRDMA(t *testing.T) {
 	}
 
 	t.Run("it boots by UEFI, and cloud-init does what the lab asks", func(t *testing.T) {
-		sees(t, "ls -d /sys/firmware/efi; lsblk -nro NAME /dev/vda; findmnt -no SOURCE /boot/efi", "/sys/firmware/efi vda vda1 vda14 vda15 /dev/vda15")
+		sees(t, "ls -d /sys/firmware/efi; lsblk -nro NAME /dev/vda; findmnt -no SOURCE /boot/efi",
+			"/sys/firmware/efi vda vda1 vda14 vda15 /dev/vda15")
 		sees(t, "hostname; cat /etc/greeting; ls /etc/ran; cloud-init status", "vm1 it's $HOME /etc/ran status: done")
 		sees(t, "df -BG --output=size / | tail -n 1", "6G")
 		sees(t, "systemctl --failed --no-legend", "")
@@ -65,7 +66,8 @@ func TestGuestsOnAStockImageGetRDMA(t *testing.T) {
 		h.Refuses(t, "echo typed | hydra vm ssh vm1 'whoami; cat; exit 5'", 5, "ada\ntyped\n")
 	})
 	t.Run("it installs what the image lacks", func(t *testing.T) {
-		sees(t, `grep -oP '^Commandline: .* install \K.*' /var/log/apt/history.log | tail -n 1`, "ibverbs-utils rdma-core ibverbs-providers perftest")
+		sees(t, `grep -oP '^Commandline: .* install \K.*' /var/log/apt/history.log | tail -n 1`,
+			"ibverbs-utils rdma-core ibverbs-providers perftest")
 		hasRDMA(t)
 	})
 	t.Run("it has no way out of the sandbox", func(t *testing.T) {

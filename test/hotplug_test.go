@@ -22,8 +22,12 @@ func hostdevs(t *testing.T, h *testhost.Host, live, stored int) {
 // guestSees waits until a guest's interfaces and PCI devices include something, or do not.
 func guestSees(t *testing.T, h *testhost.Host, text string, want bool) {
 	t.Helper()
-	until := map[bool]string{true: "until", false: "while"}[want]
-	script := fmt.Sprintf(`timeout 60 sh -c '%s grep -qs %s /sys/class/net/*/address /sys/bus/pci/devices/*/device; do sleep 0.2; done'`, until, text)
+	until := "while"
+	if want {
+		until = "until"
+	}
+	script := fmt.Sprintf(`timeout 60 sh -c '%s grep -qs %s /sys/class/net/*/address /sys/bus/pci/devices/*/device; do sleep 0.2; done'`,
+		until, text)
 	if result := h.Guest(t, "theirs", script); result.ExitCode != 0 {
 		t.Errorf("that the guest sees %s should be %v: %s", text, want, result)
 	}
@@ -34,7 +38,8 @@ func TestHotplug(t *testing.T) {
 	createVFs(t, h, pf0, "--count 2")
 	createVFs(t, h, pf1, "--count 2 --vlan 9")
 	withStoppedVM(t, h, "theirs")
-	const describe = "udevadm settle; ip link show " + pf1 + " | grep vf; virsh dumpxml theirs | grep -v seclabel; virsh dumpxml --inactive theirs"
+	const describe = "udevadm settle; ip link show " +
+		pf1 + " | grep vf; virsh dumpxml theirs | grep -v seclabel; virsh dumpxml --inactive theirs"
 	attach := func(t *testing.T, arguments string) { t.Helper(); h.Run(t, "hydra vm attach theirs "+arguments) }
 	detach := func(t *testing.T, arguments string) { t.Helper(); h.Run(t, "hydra vm detach theirs "+arguments) }
 
@@ -54,7 +59,7 @@ func TestHotplug(t *testing.T) {
 	}
 
 	t.Run("in and out, again and again", func(t *testing.T) {
-		for round := range map[bool]int{false: 3, true: 10}[soaking] {
+		for round := range rounds(3, 10) {
 			mac := fmt.Sprintf("02:00:00:00:01:%02x", round)
 			attach(t, pf1+" --vlan 20 --mac "+mac)
 			guestSees(t, h, mac, true)

@@ -47,7 +47,9 @@ func (r result) rungs() (text string) {
 	return text
 }
 
-var wholeLadder = "reach:pass mtu:pass rdma-cm:pass " + strings.Repeat("host-bandwidth:pass ", 4) + "host-latency:pass dmabuf:skipped peermem:skipped "
+var wholeLadder = "reach:pass mtu:pass rdma-cm:pass " +
+	strings.Repeat("host-bandwidth:pass ", 4) +
+	"host-latency:pass dmabuf:skipped peermem:skipped "
 
 // up brings a lab up, and purges it when the test ends.
 func up(t *testing.T, h *testhost.Host, file string, flags ...string) plan {
@@ -76,7 +78,8 @@ func measuresSoftRoCE(t *testing.T, h *testhost.Host, lab, transport string) {
 	if measured.Schema != 1 || len(measured.Results) != 1 {
 		t.Fatalf("verify: %+v", measured)
 	}
-	if got := measured.Results[0]; got.Verdict != "softroce" || got.Engine != "perftest" || got.Transport != transport || got.Gbps == nil || *got.Gbps <= 0 {
+	got := measured.Results[0]
+	if got.Verdict != "softroce" || got.Engine != "perftest" || got.Transport != transport || got.Gbps == nil || *got.Gbps <= 0 {
 		t.Errorf("want a SoftRoCE figure over %s, got %+v", transport, got)
 	}
 }
@@ -94,9 +97,12 @@ func bytesReceived(t *testing.T, h *testhost.Host, domain string) int {
 func hasPlannedNICs(t *testing.T, h *testhost.Host, lab string, planned plan, driver string) {
 	t.Helper()
 	for _, nic := range planned.Placement {
-		script := fmt.Sprintf("cd /sys/class/net/%s; cat address; readlink device/driver; ip -4 -o address show %[1]s; rdma link", nic.Interface)
+		script := fmt.Sprintf("cd /sys/class/net/%s; cat address; readlink device/driver; ip -4 -o address show %[1]s; rdma link",
+			nic.Interface)
 		seen := h.Guest(t, lab+"-"+nic.VM, script).Stdout
-		for _, want := range []string{nic.MAC + "\n", "/" + driver + "\n", "inet " + nic.Address, "ACTIVE physical_state LINK_UP netdev " + nic.Interface} {
+		for _, want := range []string{
+			nic.MAC + "\n", "/" + driver + "\n", "inet " + nic.Address, "ACTIVE physical_state LINK_UP netdev " + nic.Interface,
+		} {
 			if !strings.Contains(seen, want) {
 				t.Errorf("%s lacks %q:\n%s", nic.VM, want, seen)
 			}
@@ -123,7 +129,8 @@ func withTinyImage(t *testing.T, h *testhost.Host) {
 func tinyLab(t *testing.T, h *testhost.Host, name, more string) string {
 	t.Helper()
 	withTinyImage(t, h)
-	return writeLab(t, h, name, more+"networks: {rdma: {subnet: 192.168.100.0/24, vlan: 5, pf: "+pf0+"}}\nvms: {vm1: {image: /opt/tiny.img, memory: 128MiB}}")
+	return writeLab(t, h, name,
+		more+"networks: {rdma: {subnet: 192.168.100.0/24, vlan: 5, pf: "+pf0+"}}\nvms: {vm1: {image: /opt/tiny.img, memory: 128MiB}}")
 }
 
 // awaitTinyGuest returns a script that waits until that guest listens to its power button.

@@ -43,7 +43,8 @@ func TestLabsVFPair(t *testing.T) {
 		start := bytesReceived(t, h, "vf-pair-vm2")
 		var measured verification
 		h.JSON(t, "hydra verify -o json vf-pair.yaml", &measured)
-		if got := measured.Results[0]; got.Verdict != "softroce" || got.Engine != "perftest" || got.Transport != "softroce-vf" || got.rungs() != wholeLadder {
+		got := measured.Results[0]
+		if got.Verdict != "softroce" || got.Engine != "perftest" || got.Transport != "softroce-vf" || got.rungs() != wholeLadder {
 			t.Errorf("got %+v", got)
 		}
 		if moved := bytesReceived(t, h, "vf-pair-vm2") - start; moved < 1<<20 {
@@ -71,12 +72,14 @@ func TestLabsVFPair(t *testing.T) {
 		withHoldat(t, h)
 		h.Refuses(t, holdAt("before:power", kill, "hydra down vf-pair"), killed)
 		h.Says(t, "hydra down vf-pair", "disks are kept")
-		left := h.Run(t, "virsh -q list --all; virsh -q vol-list hydra-vf-pair | awk '{print $1}'; cat /sys/class/net/"+pf0+"/device/sriov_numvfs")
+		left := h.Run(t, "virsh -q list --all; virsh -q vol-list hydra-vf-pair | awk '{print $1}'; cat /sys/class/net/"+
+			pf0+"/device/sriov_numvfs")
 		if left != "ssh.key\nvm1.qcow2\nvm2.qcow2\n0" {
 			t.Errorf("after down:\n%s", left)
 		}
 		h.Write(t, "/tmp/user.xml", `<domain type='kvm'><name>user</name><memory>65536</memory><os><type>hvm</type></os><devices>
-			<disk type='file'><source file='/var/lib/libvirt/images/hydra-vf-pair/vm2.qcow2'/><target dev='vda'/></disk></devices></domain>`)
+			<disk type='file'><source file='/var/lib/libvirt/images/hydra-vf-pair/vm2.qcow2'/><target dev='vda'/></disk>
+			</devices></domain>`)
 		h.Refuses(t, "virsh define /tmp/user.xml; trap 'virsh undefine user' EXIT; hydra down --purge vf-pair", 1, "the VM user uses it")
 		h.Refuses(t, holdAt(20, kill, "hydra up vf-pair.yaml"), killed)
 		h.Run(t, "grep -qa precious-7f3a /var/lib/libvirt/images/hydra-vf-pair/vm1.qcow2")

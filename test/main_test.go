@@ -25,6 +25,14 @@ const (
 // soaking is set by scripts/soak, which takes far longer than CI may.
 var soaking = os.Getenv("HYDRA_SOAK") != ""
 
+// rounds returns how often a test repeats something.
+func rounds(usually, inTheSoak int) int {
+	if soaking {
+		return inTheSoak
+	}
+	return usually
+}
+
 // idle holds the standard rigs that no test has at the moment.
 var idle = make(chan *testhost.Host, cap(slots))
 

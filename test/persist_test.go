@@ -49,6 +49,7 @@ func TestPersistSurvivesAReboot(t *testing.T) {
 	}
 
 	const record = "/var/lib/hydra/persist/pf-" + pf1Address + ".json"
-	h.Refuses(t, "cp "+record+" /tmp/record; trap 'cp /tmp/record "+record+"' EXIT; sed -i s/52:54:00:00:01:02/52:54:00:00:09:09/ "+record+"; hydra restore devices",
+	h.Refuses(t, "cp "+record+" /tmp/record; trap 'cp /tmp/record "+record+"' EXIT; sed -i s/52:54:00:00:01:02/52:54:00:00:09:09/ "+
+		record+"; hydra restore devices",
 		1, "is not at "+pf1Address+" now")
 }

@@ -27,7 +27,8 @@ func TestRefusalsComeBeforeTheFirstChange(t *testing.T) {
 	lab := func(body string) string { return "hydra up " + writeLab(t, h, "bad", body) }
 
 	t.Run("no root", func(t *testing.T) {
-		refusesUp(t, h, "cp vf-pair.yaml /tmp; cd /tmp; setpriv --reuid nobody --regid nogroup --clear-groups hydra up vf-pair.yaml", 1, "needs root")
+		refusesUp(t, h, "cp vf-pair.yaml /tmp; cd /tmp; setpriv --reuid nobody --regid nogroup --clear-groups hydra up vf-pair.yaml", 1,
+			"needs root")
 	})
 	t.Run("no libvirt", func(t *testing.T) {
 		refusesUp(t, h, "unshare -m sh -c 'mount -t tmpfs none /run/libvirt; hydra up vf-pair.yaml'", 1, "libvirt is not running")
@@ -39,7 +40,8 @@ func TestRefusalsComeBeforeTheFirstChange(t *testing.T) {
 		refusesUp(t, h, lab(oneNetwork+"vms: {vm1: {image: nowhere.qcow2}}"), 2, "nowhere.qcow2 does not exist")
 	})
 	t.Run("too few VFs", func(t *testing.T) {
-		body := fmt.Sprintf("networks: {rdma: {subnet: 192.168.100.0/24, pf: %s}}\nvms: {vm1: {nics: [%s]}}", pf0, strings.Repeat("rdma,", 8))
+		body := fmt.Sprintf("networks: {rdma: {subnet: 192.168.100.0/24, pf: %s}}\nvms: {vm1: {nics: [%s]}}", pf0,
+			strings.Repeat("rdma,", 8))
 		refusesUp(t, h, lab(body), 1, "too few VFs")
 	})
 	t.Run("too few GPUs", func(t *testing.T) {

@@ -19,14 +19,18 @@ func TestTopologyLiveEqualsItsSnapshot(t *testing.T) {
 			Pairs []pair
 		}
 		h.JSON(t, "hydra topo -o json", &live)
-		for _, want := range []pair{{gpu0, pf0Address, "PIX"}, {gpu1, pf1Address, "PHB"}, {gpu0, pf1Address, "SYS"}, {gpu1, pf0Address, "SYS"}} {
+		for _, want := range []pair{
+			{gpu0, pf0Address, "PIX"}, {gpu1, pf1Address, "PHB"}, {gpu0, pf1Address, "SYS"}, {gpu1, pf0Address, "SYS"},
+		} {
 			if len(live.GPUs) != 2 || !slices.Contains(live.Pairs, want) {
 				t.Errorf("want two GPUs and %v, got %+v", want, live)
 			}
 		}
 		const everyOutput = "for format in text matrix json svg dot nccl; do hydra topo --all -o $format %s; done"
 		h.Run(t, "rm -f /tmp/rig.snapshot; hydra snapshot /tmp/rig.snapshot")
-		if diff := cmp.Diff(h.Run(t, fmt.Sprintf(everyOutput, "")), h.Run(t, fmt.Sprintf(everyOutput, "--from /tmp/rig.snapshot"))); diff != "" {
+		diff := cmp.Diff(h.Run(t, fmt.Sprintf(everyOutput, "")),
+			h.Run(t, fmt.Sprintf(everyOutput, "--from /tmp/rig.snapshot")))
+		if diff != "" {
 			t.Errorf("(-live +snapshot):\n%s", diff)
 		}
 	}

@@ -13,7 +13,10 @@ import (
 const keepForScript = `hydra up --timeout 10m vf-pair.yaml >/dev/null 2>&1
 dir=/var/lib/libvirt/images/by-hand; mkdir $dir; cp /var/lib/libvirt/images/hydra-vf-pair/*.iso $dir
 virsh net-dumpxml --inactive $(virsh net-list --name) >$dir/network.xml
-for vm in 1 2; do virsh dumpxml --inactive vf-pair-vm$vm | sed "s/managed='no'/managed='yes'/; s,images/hydra-vf-pair,images/by-hand," >$dir/vm$vm.xml; done
+for vm in 1 2; do
+	virsh dumpxml --inactive vf-pair-vm$vm |
+		sed "s/managed='no'/managed='yes'/; s,images/hydra-vf-pair,images/by-hand," >$dir/vm$vm.xml
+done
 ip link show ` + pf0 + ` | awk '$1 == "vf" && $2 < 2 { print $4 }' >$dir/macs
 hydra down --purge vf-pair >/dev/null 2>&1`
 
@@ -23,7 +26,8 @@ has_exited() {
 	[[ $status != *'"exited":false'* ]]
 }
 ready() {
-	pid=$(virsh qemu-agent-command $1 '{"execute":"guest-exec","arguments":{"path":"grep","arg":["-q","ready","/run/hydra/state"]}}' | tr -dc 0-9) || return
+	pid=$(virsh qemu-agent-command $1 \
+		'{"execute":"guest-exec","arguments":{"path":"grep","arg":["-q","ready","/run/hydra/state"]}}' | tr -dc 0-9) || return
 	await "has_exited $1"
 	[[ $status == *'"exitcode":0'* ]]
 } 2>/dev/null

@@ -62,7 +62,8 @@ func TestVFPolicies(t *testing.T) {
 			t.Errorf("ip shows %+v", vf)
 		}
 	}
-	if link := h.Run(t, "ip -o link show "+pf0); len(slices.Compact(slices.Clone(derived))) != 3 || !strings.Contains(link, ",UP") || !strings.Contains(link, "mtu 4000") {
+	link := h.Run(t, "ip -o link show "+pf0)
+	if len(slices.Compact(slices.Clone(derived))) != 3 || !strings.Contains(link, ",UP") || !strings.Contains(link, "mtu 4000") {
 		t.Errorf("ip shows %s", link)
 	}
 	driversSeeTheMACs(t, h, pf0)
@@ -70,7 +71,8 @@ func TestVFPolicies(t *testing.T) {
 
 	t.Run("set changes one VF, and rebinds it", func(t *testing.T) {
 		h.Run(t, "hydra vf set "+pf0Address+" 1 --mac 0A00.0000.00FF --vlan 7 --max-rate 0.1G --spoofchk on --trust no")
-		if vf := h.VFs(t, pf0)[1]; vf.Address != "0a:00:00:00:00:ff" || vf.VLAN() != 7 || vf.VLANs[0].QoS != 5 || vf.Rate.Max != 100 || !vf.SpoofChk || vf.Trust {
+		vf := h.VFs(t, pf0)[1]
+		if vf.Address != "0a:00:00:00:00:ff" || vf.VLAN() != 7 || vf.VLANs[0].QoS != 5 || vf.Rate.Max != 100 || !vf.SpoofChk || vf.Trust {
 			t.Errorf("ip shows %+v", vf)
 		}
 		driversSeeTheMACs(t, h, pf0)
@@ -128,7 +130,9 @@ func TestVFPolicies(t *testing.T) {
 		for _, count := range []int{5, 2} {
 			h.Run(t, fmt.Sprintf("hydra vf create %s --count %d", pf0, count))
 			vfs := h.VFs(t, pf0)
-			if kept := vfs[1]; len(vfs) != count || vfs[0].Address != derived[0] || kept.Address != "0a:00:00:00:00:ff" || kept.VLAN() != 7 || kept.Rate.Max != 100 {
+			kept := vfs[1]
+			if len(vfs) != count || vfs[0].Address != derived[0] || kept.Address != "0a:00:00:00:00:ff" || kept.VLAN() != 7 ||
+				kept.Rate.Max != 100 {
 				t.Errorf("ip shows %+v", vfs)
 			}
 			driversSeeTheMACs(t, h, pf0)
@@ -195,7 +199,9 @@ func TestVFGUIDs(t *testing.T) {
 		}
 		h.Refuses(t, "hydra vf set standin0 0 --guid 0x2122232425262728", 2, "VF 2 of standin0 already has")
 		h.Refuses(t, "hydra vf set standin0 0 --vlan 5", 2, "is InfiniBand")
-		h.Says(t, "hydra plan "+writeLab(t, h, "ib", "networks: {ib: {subnet: 192.168.100.0/24, guid_range: 0x0200000000000100}}\nvms: {vm1: {}}"), "GUID 02:00:00:00:00:00:01:00", "hardware RDMA")
+		h.Says(t, "hydra plan "+writeLab(t, h, "ib",
+			"networks: {ib: {subnet: 192.168.100.0/24, guid_range: 0x0200000000000100}}\nvms: {vm1: {}}"), "GUID 02:00:00:00:00:00:01:00",
+			"hardware RDMA")
 
 		h.Run(t, "hydra vf create standin0 --count 2 --guid-range 02:00:00:00:00:00:00:ff")
 		if vfs := h.VFs(t, "standin0"); vfs[1].NodeGUID != "02:00:00:00:00:00:01:00" || vfs[1].LinkState != "enable" {
@@ -205,7 +211,9 @@ func TestVFGUIDs(t *testing.T) {
 	t.Run("through OFED's files", func(t *testing.T) {
 		standIn(t, h, "ofed=1")
 		createVFs(t, h, pf1Address, "--count 2 --guid-range 0x0200000000000001 --link-state disable")
-		if got := h.Run(t, "cat /sys/class/net/standin0/device/sriov/1/{node,port,policy}"); got != "02:00:00:00:00:00:00:02\n02:00:00:00:00:00:00:02\nDown" {
+		got := h.Run(t,
+			"cat /sys/class/net/standin0/device/sriov/1/{node,port,policy}")
+		if got != "02:00:00:00:00:00:00:02\n02:00:00:00:00:00:00:02\nDown" {
 			t.Errorf("the files hold\n%s", got)
 		}
 	})
@@ -219,7 +227,8 @@ func TestVFListsHundreds(t *testing.T) {
 			standIn(t, h, fmt.Sprint("many=", count))
 			var listed listing
 			h.JSON(t, "hydra vf list -o json "+pf1Address, &listed)
-			if vfs := listed.PFs[0].VFs; len(vfs) != count || vfs[count-1].MAC != fmt.Sprintf("02:00:00:00:%02x:%02x", (count-1)>>8, (count-1)&0xff) {
+			vfs := listed.PFs[0].VFs
+			if len(vfs) != count || vfs[count-1].MAC != fmt.Sprintf("02:00:00:00:%02x:%02x", (count-1)>>8, (count-1)&0xff) {
 				t.Errorf("listed %d VFs", len(vfs))
 			}
 		})
@@ -252,7 +261,8 @@ func TestVFFirmware(t *testing.T) {
 	h.Refuses(t, firmware+management+" --set LINK_TYPE_P1=ib", 1, "could cut this host off")
 	h.Says(t, firmware+pf0+" --set sriov_en=True --set NUM_OF_VFS=8", "a reboot is due")
 	h.Says(t, firmware+pf0, "NUM_OF_VFS    4        8", "A reboot is due")
-	if writes := h.Run(t, "grep -v query /tmp/firmware/calls"); writes != "-d "+pf0Address+" -y set NUM_OF_VFS=8\n-d "+pf0Address+" -y set SRIOV_EN=1" {
+	writes := h.Run(t, "grep -v query /tmp/firmware/calls")
+	if writes != "-d "+pf0Address+" -y set NUM_OF_VFS=8\n-d "+pf0Address+" -y set SRIOV_EN=1" {
 		t.Errorf("the tool was told:\n%s", writes)
 	}
 }

@@ -53,7 +53,8 @@ func TestOnlyQEMUsOwnAssertionEarnsAnotherRun(t *testing.T) {
 			}
 		}
 		got := &verdict{TB: t}
-		if h.checkHealth(got); got.said != c.want {
+		h.checkHealth(got)
+		if got.said != c.want {
 			t.Errorf("%+v: got %q", c, got.said)
 		}
 	}

@@ -125,5 +125,10 @@ func (h *Host) state(file string) string {
 	return filepath.Join(h.kind.State(h.name+"-"+h.variant), file)
 }
 
+// Shared returns the paths, on this machine and in the host, of a file that the host can read without a copy.
+func (h *Host) Shared(name string) (here, there string) {
+	return h.state("share/" + name), "/mnt/share/" + name
+}
+
 // Program is the path, on this machine, of the hydra that the host was given.
 func (h *Host) Program() string { return h.state("share/hydra") }

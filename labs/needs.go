@@ -1,41 +1,42 @@
 package labs
 
 import (
+	"io/fs"
 	"slices"
 
 	"hydra/gpudirect/doctor"
-	"hydra/internal/base/problem"
+	"hydra/internal/host"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/planner"
 )
 
-// RequiresGPUDirect says whether any of its VMs does.
+// RequiresGPUDirect says whether any of the lab's VMs requires GPUDirect.
 func (l *Lab) RequiresGPUDirect() bool {
 	return slices.ContainsFunc(l.file.VMs, func(machine *labfile.VM) bool { return machine.Require.GPUDirect })
 }
 
-// consult runs the doctor's checks that concern a lab. What would stop it is an
-// error, and the rest become notes.
-func (l *Lab) consult(input doctor.Input, plan *planner.Plan) error {
+// needsOn tells the doctor which devices the lab's VMs take on one host. The host's name is "" in a
+// lab that names none. obstacle is why the lab could not be placed there, or nil.
+func (l *Lab) needsOn(hostName string, placements []Placement, obstacle error) doctor.Lab {
+	needs := doctor.Lab{Name: l.Name(), RequiresGPUDirect: l.RequiresGPUDirect(), Obstacle: obstacle}
+	for _, placed := range placements {
+		if placed.Host == hostName && placed.VM != "" {
+			needs.Uses = append(needs.Uses, doctor.Use{GPU: placed.GPU, NIC: placed.NIC, Whole: placed.NIC != "" && placed.VF == nil})
+		}
+	}
+	return needs
+}
+
+// preflight runs the doctor's checks on the devices that a plan takes. A finding that would
+// stop a VM is an error, and the other failures and warnings become notes of the plan.
+func (l *Lab) preflight(state *host.State, files fs.FS, plan *planner.Plan) error {
 	if !l.hasVMs() {
 		return nil
 	}
-	input.Lab = &doctor.Lab{Name: l.Name(), RequiresGPUDirect: l.RequiresGPUDirect()}
-	for _, machine := range plan.Machines {
-		for _, gpu := range machine.GPUs {
-			input.Lab.Uses = append(input.Lab.Uses, doctor.Use{GPU: gpu})
-		}
-		for _, nic := range machine.NICs {
-			input.Lab.Uses = append(input.Lab.Uses, doctor.Use{GPU: nic.GPU, NIC: nic.PF, Whole: nic.Whole})
-		}
+	needs := l.needsOn("", plannedPlacements(state, plan), nil)
+	findings, err := doctor.Preflight(doctor.PreflightOptions{Topology: state.Topology, Files: files, Lab: needs})
+	for _, finding := range findings {
+		plan.Notes = append(plan.Notes, finding.Summary+"; see "+finding.Code+" in `hydra doctor`")
 	}
-	for _, finding := range doctor.BeforeUp(input) {
-		if finding.StopsUp {
-			return problem.New(finding.Subject+": "+finding.Summary+": "+finding.Evidence, finding.Fix)
-		}
-		if finding.Status == doctor.Fail || finding.Status == doctor.Warn {
-			plan.Notes = append(plan.Notes, finding.Summary+"; see "+finding.Code+" in `hydra doctor`")
-		}
-	}
-	return nil
+	return err
 }

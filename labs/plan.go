@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 
-	"hydra/gpudirect/doctor"
 	"hydra/internal/base/sysfs"
 	"hydra/internal/change/journal"
 	"hydra/internal/host"
@@ -24,7 +23,7 @@ type Plan struct {
 	// Disruptions are the restarts and removals of VMs that Up asks about.
 	Disruptions []string `json:"disruptions"`
 	Notes       []string `json:"notes"`
-	// Unchecked names what could not be judged, such as a capture's images.
+	// Unchecked names what could not be checked, such as the images on a captured machine.
 	Unchecked []string `json:"unchecked"`
 
 	domains []vm.Spec
@@ -50,7 +49,7 @@ type Placement struct {
 	Transport Transport     `json:"transport"`
 	// LinkType is Ethernet or InfiniBand.
 	LinkType string `json:"link_type"`
-	// Reason says why, in a plan.
+	// Reason says why these devices were chosen. It is set only in a plan.
 	Reason string `json:"reason,omitempty"`
 }
 
@@ -74,6 +73,7 @@ func stepOf(step journal.Step) Step {
 // it cannot read is unchecked.
 func (l *Lab) Plan(ctx context.Context) (*Plan, error) { return l.preview(ctx, Options{}) }
 
+// preview is Plan with the options of an Up.
 func (l *Lab) preview(ctx context.Context, options Options) (*Plan, error) {
 	if err := l.requireOneHost(); err != nil {
 		return nil, err
@@ -90,6 +90,7 @@ func (l *Lab) preview(ctx context.Context, options Options) (*Plan, error) {
 	return l.describe(state, plan), nil
 }
 
+// planHere observes this machine, and plans the lab on it.
 func (l *Lab) planHere(ctx context.Context, conn *vm.Conn, options Options) (*host.State, *planner.Plan, error) {
 	state, err := host.ObserveWith(ctx, conn)
 	if err != nil {
@@ -109,7 +110,7 @@ func (l *Lab) planHere(ctx context.Context, conn *vm.Conn, options Options) (*ho
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := l.consult(doctor.Input{State: state, Files: sysfs.Dir("/")}, plan); err != nil {
+	if err := l.preflight(state, sysfs.Dir("/"), plan); err != nil {
 		return nil, nil, err
 	}
 	for _, source := range l.downloads() {
@@ -118,10 +119,17 @@ func (l *Lab) planHere(ctx context.Context, conn *vm.Conn, options Options) (*ho
 	return state, plan, l.planPersistence(ctx, plan, input.Setups, options.Persist)
 }
 
+// describe turns the planner's result into the public Plan.
 func (l *Lab) describe(state *host.State, made *planner.Plan) *Plan {
 	plan := &Plan{
-		Schema: schema, Lab: l.Name(), Steps: []Step{}, Disruptions: append([]string{}, made.Disruptions...), domains: made.Domains,
-		Notes: append([]string{}, made.Notes...), Unchecked: append([]string{}, made.Unchecked...),
+		Schema:      schema,
+		Lab:         l.Name(),
+		Placement:   plannedPlacements(state, made),
+		Steps:       []Step{},
+		Disruptions: append([]string{}, made.Disruptions...),
+		Notes:       append([]string{}, made.Notes...),
+		Unchecked:   append([]string{}, made.Unchecked...),
+		domains:     made.Domains,
 	}
 	for _, step := range made.Steps {
 		plan.Steps = append(plan.Steps, stepOf(step))
@@ -129,10 +137,15 @@ func (l *Lab) describe(state *host.State, made *planner.Plan) *Plan {
 	for _, entry := range made.Leftovers {
 		plan.Steps = append(plan.Steps, stepOf(entry.Reversed()))
 	}
+	return plan
+}
+
+// plannedPlacements lists the host's own endpoints, and then each VM's NICs and the GPUs that have no NIC.
+func plannedPlacements(state *host.State, made *planner.Plan) (placements []Placement) {
 	for _, endpoint := range made.Endpoints {
 		placement := placementOf(state, "", endpoint.NIC)
 		placement.Reason = endpoint.Reason
-		plan.Placement = append(plan.Placement, placement)
+		placements = append(placements, placement)
 	}
 	for _, machine := range made.Machines {
 		served := map[string]bool{}
@@ -140,15 +153,15 @@ func (l *Lab) describe(state *host.State, made *planner.Plan) *Plan {
 			served[nic.GPU] = true
 			placement := placementOf(state, machine.Name, nic)
 			placement.Reason = made.Reason(machine, nic.GPU, nic.Interface)
-			plan.Placement = append(plan.Placement, placement)
+			placements = append(placements, placement)
 		}
 		for _, gpu := range machine.GPUs {
 			if !served[gpu] {
-				plan.Placement = append(plan.Placement, Placement{VM: machine.Name, GPU: gpu, Reason: made.Reason(machine, gpu, "")})
+				placements = append(placements, Placement{VM: machine.Name, GPU: gpu, Reason: made.Reason(machine, gpu, "")})
 			}
 		}
 	}
-	return plan
+	return placements
 }
 
 func placementOf(state *host.State, machine string, nic record.NIC) Placement {

@@ -4,15 +4,14 @@ import (
 	"io"
 	"io/fs"
 
-	"hydra/gpudirect/doctor"
 	"hydra/internal/host"
 	"hydra/internal/host/capture"
 	"hydra/labs/internal/planner"
 )
 
-// PlanFrom places the lab on a captured machine, and asks this one nothing.
-// source is what `hydra plan --from` takes, and "-" reads stdin. Whatever the
-// capture lacks, images always among it, is listed in Plan.Unchecked.
+// PlanFrom places the lab on a captured machine, and reads nothing of this one.
+// source is what `hydra plan --from` takes, and "-" reads stdin. Plan.Unchecked
+// lists what the capture does not show, which always includes the images.
 //
 // For a lab that names its hosts, source is a folder with a capture of each, and
 // the results are as with Cluster.Plan.
@@ -27,7 +26,7 @@ func (l *Lab) PlanFrom(source string, stdin io.Reader) (*Plan, error) {
 	return l.planOn(machine.State, machine.files)
 }
 
-// captive is a captured machine.
+// captive is a captured machine with its files, which are nil for a format that has none.
 type captive struct {
 	*host.State
 	files fs.FS
@@ -42,6 +41,7 @@ func openCaptive(source string, stdin io.Reader) (*captive, error) {
 	return &captive{state, opened.Files}, err
 }
 
+// captured returns the state of a captured machine.
 func captured(source string, stdin io.Reader) (*host.State, error) {
 	machine, err := openCaptive(source, stdin)
 	if err != nil {
@@ -50,11 +50,12 @@ func captured(source string, stdin io.Reader) (*host.State, error) {
 	return machine.State, nil
 }
 
-// planOn reads no file that the lab names, since those are on the other machine.
+// planOn plans the lab on a captured machine. It reads no file that the lab names, since those are on that
+// machine.
 func (l *Lab) planOn(state *host.State, files fs.FS) (*Plan, error) {
 	plan, err := planner.Make(l.bareInput(state))
 	if err == nil {
-		err = l.consult(doctor.Input{State: state, Files: files}, plan)
+		err = l.preflight(state, files, plan)
 	}
 	if err != nil {
 		return nil, err

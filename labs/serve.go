@@ -30,7 +30,7 @@ const (
 
 type heldRequest struct {
 	Lab string
-	// Settle first waits for a run that lost its connection, and takes back what a killed one left.
+	// Settle first waits for a run whose connection was lost, and undoes what a killed run left half done.
 	Settle bool
 }
 
@@ -68,9 +68,12 @@ type execReply struct {
 	ExitCode int
 }
 
+// agentProgram is the hydra binary that is serving.
+const agentProgram = "/proc/self/exe"
+
 // server is a host's side of a Cluster.
 type server struct {
-	// found is set by opTerminals, for opExec.
+	// found has the guests that opTerminals found, in which opExec runs commands.
 	found atomic.Pointer[inspection]
 }
 
@@ -78,21 +81,31 @@ type server struct {
 // program does when Connect starts it, and of no use to other programs.
 func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 	s := &server{}
-	defer s.keep(nil)
+	defer s.replaceInspection(nil)
 	return remote.Serve(ctx, in, out, map[string]remote.Handler{
-		remote.OpHydra: remote.RunHydra, opHeld: remote.Handle(serveHeld), opUp: remote.Handle(serveUp), opStatus: remote.Handle(serveStatus),
-		opDown: remote.Handle(serveDown), opTerminals: remote.Handle(s.terminals), opExec: remote.Handle(s.exec),
+		remote.OpHydra: remote.RunHydra,
+		opHeld:         remote.Handle(serveHeld),
+		opUp:           remote.Handle(serveUp),
+		opStatus:       remote.Handle(serveStatus),
+		opDown:         remote.Handle(serveDown),
+		opTerminals:    remote.Handle(s.testEndpoints),
+		opExec:         remote.Handle(s.exec),
 	})
 }
 
-func (s *server) keep(found *inspection) {
+// replaceInspection keeps a new inspection, and closes the one before.
+func (s *server) replaceInspection(found *inspection) {
 	if old := s.found.Swap(found); old != nil {
 		old.close()
 	}
 }
 
-func emitting(emit func(any)) Options { return Options{Progress: func(event Event) { emit(event) }} }
+// optionsEmitting returns options whose progress is sent to the caller as events.
+func optionsEmitting(emit func(any)) Options {
+	return Options{Progress: func(event Event) { emit(event) }}
+}
 
+// heldIn returns the records of a lab's VMs on one host, by their names.
 func heldIn(inventory *vm.Inventory, lab string) (map[string]*record.Machine, error) {
 	machines, err := record.All(inventory)
 	held := map[string]*record.Machine{}
@@ -104,6 +117,7 @@ func heldIn(inventory *vm.Inventory, lab string) (map[string]*record.Machine, er
 	return held, err
 }
 
+// serveHeld returns the lab's VMs that this host has.
 func serveHeld(ctx context.Context, request heldRequest, emit func(any)) (map[string]*record.Machine, error) {
 	if err := labfile.CheckName(request.Lab); err != nil {
 		return nil, err
@@ -114,7 +128,7 @@ func serveHeld(ctx context.Context, request heldRequest, emit func(any)) (map[st
 	}
 	defer hangUp()
 	if request.Settle {
-		session, err := emitting(emit).begin(ctx, conn)
+		session, err := optionsEmitting(emit).begin(ctx, conn)
 		if err != nil {
 			return nil, err
 		}
@@ -138,9 +152,10 @@ func serveUp(ctx context.Context, request upRequest, emit func(any)) (*upReply, 
 	if err != nil {
 		return nil, err
 	}
-	options := emitting(emit)
-	options.DryRun, options.Persist, options.NoWait, options.BootTimeout = request.DryRun, request.Persist, request.NoWait, request.BootTimeout
-	options.Program = "/proc/self/exe"
+	options := optionsEmitting(emit)
+	options.DryRun, options.Persist = request.DryRun, request.Persist
+	options.NoWait, options.BootTimeout = request.NoWait, request.BootTimeout
+	options.Program = agentProgram
 	options.Confirm = func(disruptions []string) error {
 		if at := slices.IndexFunc(disruptions, func(d string) bool { return !slices.Contains(request.Confirmed, d) }); at >= 0 {
 			return problem.New("the host changed after it was planned, and hydra would now have to "+disruptions[at], "run this again")
@@ -163,12 +178,14 @@ func serveStatus(ctx context.Context, part *persist.Lab, _ func(any)) (*statusRe
 }
 
 func serveDown(ctx context.Context, request downRequest, emit func(any)) (*Teardown, error) {
-	options := emitting(emit)
+	options := optionsEmitting(emit)
 	options.DryRun, options.Purge = request.DryRun, request.Purge
 	return Down(ctx, request.Lab, options)
 }
 
-func (s *server) terminals(ctx context.Context, part *persist.Lab, _ func(any)) ([]*testEndpoint, error) {
+// testEndpoints returns the NICs of this host's part of a lab, its own and its guests', for a test between
+// hosts.
+func (s *server) testEndpoints(ctx context.Context, part *persist.Lab, _ func(any)) ([]*testEndpoint, error) {
 	lab, err := loadStored(part)
 	if err != nil {
 		return nil, err
@@ -177,25 +194,26 @@ func (s *server) terminals(ctx context.Context, part *persist.Lab, _ func(any)) 
 	if err != nil {
 		return nil, err
 	}
-	s.keep(found)
+	s.replaceInspection(found)
 	endpoints, err := lab.endpointsOn(found.state)
 	if err != nil {
 		return nil, err
 	}
-	var terminals []*testEndpoint
+	var tested []*testEndpoint
 	for _, endpoint := range endpoints {
-		terminals = append(terminals, found.hostTerminal(part.Host, endpoint.NIC))
+		tested = append(tested, found.hostTerminal(part.Host, endpoint.NIC))
 	}
 	for _, spec := range lab.file.VMs {
 		at := slices.IndexFunc(found.guests, func(g inspected) bool { return g.Name == spec.Name })
 		if at < 0 {
 			return nil, problem.New(spec.Name+" is not up", "bring it up with `hydra up`")
 		}
-		terminals = append(terminals, found.guestTerminals(found.guests[at], lab.file)...)
+		tested = append(tested, found.guestTerminals(found.guests[at], lab.file)...)
 	}
-	return terminals, nil
+	return tested, nil
 }
 
+// exec runs a command in a guest, or on the host if no domain is named.
 func (s *server) exec(ctx context.Context, request execRequest, _ func(any)) (reply execReply, err error) {
 	found := s.found.Load()
 	if found == nil || len(request.Command) == 0 {

@@ -1,12 +1,8 @@
 package main
 
 import (
-	"bytes"
-	"context"
 	"errors"
-	"fmt"
 	"io"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,24 +11,15 @@ import (
 	"hydra/cmd/hydra/internal/screen"
 	"hydra/gpudirect/doctor"
 	"hydra/internal/base/problem"
-	"hydra/internal/base/sysfs"
-	"hydra/internal/host"
-	"hydra/internal/host/capture"
-	"hydra/internal/host/software"
 	"hydra/labs"
 )
 
-// The doctor does without what does not answer soon.
-const (
-	nvmlTimeout    = 3 * time.Second
-	libvirtTimeout = 10 * time.Second
-)
-
 type doctorCommand struct {
-	*changer
-	from                                 *source
-	role                                 choice
-	all, strict, fix, undo, persist, yes bool
+	cmd                                          *cobra.Command
+	output                                       *string
+	from                                         *source
+	role                                         choice
+	all, strict, fix, undo, persist, yes, dryRun bool
 }
 
 func newDoctorCommand() *cobra.Command {
@@ -42,12 +29,17 @@ func newDoctorCommand() *cobra.Command {
 		Long: `Say whether this host is ready for GPUDirect, and if not, why: a verdict for each
 GPU and its NIC, and then the findings, root cause first. It changes nothing unless
 you give --fix. With a lab file, it checks that lab's devices and needs.`,
-		Example: "  sudo hydra doctor\n  sudo hydra doctor lab.yaml --fix\n  hydra doctor --from host.snapshot --role hypervisor\n  sudo hydra doctor --strict -o junit",
-		Args:    cobra.MaximumNArgs(1),
+		Example: `  sudo hydra doctor
+  sudo hydra doctor lab.yaml --fix
+  hydra doctor --from host.snapshot --role hypervisor
+  sudo hydra doctor --strict -o junit`,
+		Args: cobra.MaximumNArgs(1),
 	}
 	d := &doctorCommand{
-		changer: &changer{cmd: cmd, output: outputFlag(cmd, "text", "json", "junit", "prometheus")}, from: fromFlag(cmd).addHostFlag(cmd),
-		role: choice{allowed: []string{string(doctor.Hypervisor), string(doctor.BareMetal), string(doctor.Guest)}},
+		cmd:    cmd,
+		output: outputFlag(cmd, "text", "json", "junit", "prometheus"),
+		from:   fromFlag(cmd).addHostFlag(cmd),
+		role:   choice{allowed: []string{string(doctor.Hypervisor), string(doctor.BareMetal), string(doctor.Guest)}},
 	}
 	flags := cmd.Flags()
 	flags.Var(&d.role, "role", "judge it as a hypervisor, bare-metal or guest, instead of detecting that")
@@ -58,7 +50,7 @@ you give --fix. With a lab file, it checks that lab's devices and needs.`,
 	flags.BoolVarP(&d.yes, "yes", "y", false, "apply the fixes without asking")
 	parallelFlag(cmd)
 	persistFlag(cmd, &d.persist)
-	dryRunFlag(cmd, &d.options.DryRun)
+	dryRunFlag(cmd, &d.dryRun)
 	cmd.RunE = func(_ *cobra.Command, args []string) error { return d.run(args) }
 	return cmd
 }
@@ -67,7 +59,7 @@ func (d *doctorCommand) checkFlags(args []string) error {
 	switch {
 	case d.from.host != "" && len(args) > 0:
 		return errors.New("--host goes without a lab; name the machine under `hosts:` in the lab file instead")
-	case d.from.host != "" && d.fix && !d.yes && !d.options.DryRun:
+	case d.from.host != "" && d.fix && !d.yes && !d.dryRun:
 		return errors.New("hydra cannot ask from another machine; see the fixes with --dry-run, and apply them with --yes")
 	case (d.fix || d.undo) && d.from.path != "":
 		return errors.New("a capture cannot be changed; run --fix or --undo on that machine")
@@ -87,7 +79,8 @@ func (d *doctorCommand) run(args []string) error {
 	}
 	if d.from.host != "" && (d.fix || d.undo) {
 		return forward(d.cmd, d.from.host, argsOf(d.cmd.Context()))
-	} else if d.undo {
+	}
+	if d.undo {
 		return d.undoFixes()
 	}
 	var lab *labs.Lab
@@ -95,15 +88,17 @@ func (d *doctorCommand) run(args []string) error {
 	if len(args) > 0 {
 		if lab, err = labs.Load(args[0]); err != nil {
 			return problem.WithFix(err, "or give a capture as --from "+args[0])
-		} else if len(lab.Hosts()) > 0 {
+		}
+		if len(lab.Hosts()) > 0 {
 			return d.runOnHosts(lab)
 		}
 	}
-	report, err := d.examine(lab)
+	report, err := d.diagnose(lab)
 	if err == nil && d.fix {
 		var changed bool
-		if changed, err = d.applyFixes(report); changed && err == nil {
-			report, err = d.examine(lab)
+		changed, err = d.applyFixes(report)
+		if changed {
+			report, err = d.diagnose(lab)
 		}
 	}
 	if err != nil {
@@ -118,6 +113,7 @@ func (d *doctorCommand) run(args []string) error {
 	return nil
 }
 
+// fails says whether a report makes the command exit with 1.
 func (d *doctorCommand) fails(report *doctor.Report) bool {
 	return report.Count(doctor.Fail) > 0 || (d.strict && report.Count(doctor.Warn, doctor.Unknown) > 0)
 }
@@ -136,77 +132,15 @@ func (d *doctorCommand) write(report *doctor.Report) (err error) {
 	return err
 }
 
-func (d *doctorCommand) examine(lab *labs.Lab) (*doctor.Report, error) {
-	var err error
-	var input doctor.Input
-	var piped bytes.Buffer // a lab's plan reads the capture again
-	if d.from.isLive() {
-		input, err = examineThisHost(d.cmd.Context())
-	} else {
-		input, err = d.examineCapture(&piped)
-	}
+// diagnose examines one machine, for a lab if there is one.
+func (d *doctorCommand) diagnose(lab *labs.Lab) (*doctor.Report, error) {
+	path, stdin, err := d.from.resolve(d.cmd)
 	if err != nil {
 		return nil, err
 	}
-	if input.Role = doctor.Role(d.role.value); lab != nil {
-		plan, obstacle := d.from.planLab(d.cmd.Context(), lab, &piped)
-		input.Lab = needsOf(lab, "", plan, obstacle)
+	options := doctor.Options{From: path, Stdin: stdin, Program: ownProgram, Role: doctor.Role(d.role.value)}
+	if lab != nil {
+		return lab.Diagnose(d.cmd.Context(), options)
 	}
-	return doctor.Examine(input), d.cmd.Context().Err()
-}
-
-// observeThisHost takes a failing libvirt as one more thing to report.
-func observeThisHost(ctx context.Context, timeout time.Duration) (*host.State, error) {
-	limited, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	state, libvirtErr := host.Observe(limited)
-	if (libvirtErr != nil || state.Libvirt == nil) && limited.Err() != nil {
-		libvirtErr = fmt.Errorf("%s within %s", host.LibvirtIsSilent, timeout)
-	} else if libvirtErr == nil {
-		return state, nil
-	}
-	state, err := host.ObserveWith(ctx, nil)
-	if err == nil {
-		state.Unknown["libvirt"] = problem.Cause(libvirtErr)
-	}
-	return state, err
-}
-
-func examineThisHost(ctx context.Context) (input doctor.Input, err error) {
-	if input.State, err = observeThisHost(ctx, libvirtTimeout); err != nil {
-		return input, err
-	}
-	// NVML comes after that: it opens the GPUs, and hydra would be listed as holding them.
-	var nvml sync.WaitGroup
-	nvml.Go(func() { input.NVML = askNVML(ctx, input.Topology, nvmlTimeout) })
-	input.Files, input.Software = sysfs.Dir("/"), software.ReadLive(input.State)
-	nvml.Wait()
-	return input, nil
-}
-
-func (d *doctorCommand) examineCapture(piped io.Writer) (doctor.Input, error) {
-	if stdin := d.from.stdin(d.cmd); stdin != nil && d.from.host == "" {
-		return inputOf(capture.Open("-", io.TeeReader(stdin, piped)))
-	}
-	return inputOf(d.from.open(d.cmd))
-}
-
-func inputOf(opened *capture.Capture, err error) (doctor.Input, error) {
-	if err != nil {
-		return doctor.Input{}, err
-	}
-	input := doctor.Input{Files: opened.Files, Software: opened.Installed(), NVML: opened.RecordedNVML()}
-	input.State, err = opened.State()
-	return input, err
-}
-
-// needsOf takes the devices on one host, which is "" in a lab that names none.
-func needsOf(lab *labs.Lab, host string, plan *labs.Plan, obstacle error) *doctor.Lab {
-	needs := &doctor.Lab{Name: lab.Name(), RequiresGPUDirect: lab.RequiresGPUDirect(), Obstacle: obstacle}
-	for i := 0; plan != nil && i < len(plan.Placement); i++ {
-		if placed := plan.Placement[i]; placed.Host == host && placed.VM != "" {
-			needs.Uses = append(needs.Uses, doctor.Use{GPU: placed.GPU, NIC: placed.NIC, Whole: placed.NIC != "" && placed.VF == nil})
-		}
-	}
-	return needs
+	return doctor.Diagnose(d.cmd.Context(), options)
 }

@@ -49,7 +49,8 @@ func TestDoctorsFormatsAndExitCodes(t *testing.T) {
 		"--fix":                              {"a capture cannot be changed", 2},
 		"--role host":                        {"choose one of", 2},
 	} {
-		if text, status := runDoctor(t, append(strings.Fields(args), from)...); status != want.status || !strings.Contains(text, want.says) {
+		text, status := runDoctor(t, append(strings.Fields(args), from)...)
+		if status != want.status || !strings.Contains(text, want.says) {
 			t.Errorf("%s: status %d\n%s", args, status, text)
 		}
 	}
@@ -61,7 +62,8 @@ func TestDoctorsFormatsAndExitCodes(t *testing.T) {
 			} `xml:"testsuite"`
 		}
 		text, status := runDoctor(t, from, "-o", "junit", fmt.Sprint("--strict=", strict))
-		if err := xml.Unmarshal([]byte(text), &report); err != nil || len(report.Suite.Failed) != report.Suite.Failures || (report.Suite.Failures > 0) != (status == 1) {
+		err := xml.Unmarshal([]byte(text), &report)
+		if err != nil || len(report.Suite.Failed) != report.Suite.Failures || (report.Suite.Failures > 0) != (status == 1) {
 			t.Errorf("%v, status %d\n%s", err, status, text)
 		}
 	}
@@ -70,21 +72,43 @@ func TestDoctorsFormatsAndExitCodes(t *testing.T) {
 func TestTheReportOnARealServerFitsAScreen(t *testing.T) {
 	text, status := runDoctor(t, "--from", fakehost.Corpus(t, "lspci/dell-8xh100-cx7.vvv.txt"))
 	// ACS redirect is on for four of its functions, none of them between a GPU and its NIC.
-	if strings.Count(text, "\n") > 24 || status != 0 || strings.Count(text, " PIX ") != 8 || !regexp.MustCompile(`(?s)PASS.*acs-path`).MatchString(text) {
+	acsPasses := regexp.MustCompile(`(?s)PASS.*acs-path`).MatchString(text)
+	if strings.Count(text, "\n") > 24 || status != 0 || strings.Count(text, " PIX ") != 8 || !acsPasses {
 		t.Errorf("status %d\n%s", status, text)
 	}
 }
 
-func TestNVMLMayCrashOrHang(t *testing.T) {
-	for script, want := range map[string]string{"kill -SEGV $$": "crashed", "exec sleep 60": "did not answer", `echo '{"unknown": "absent"}'`: "absent"} {
-		timeout := map[bool]time.Duration{true: time.Millisecond, false: time.Minute}[want == "did not answer"]
-		if got := nvmlFrom(t.Context(), timeout, "sh", "-c", script); !strings.Contains(got.Unknown, want) {
-			t.Errorf("%s: got %+v", script, got)
+func TestTheDoctorOfALabReadsAPipedCapture(t *testing.T) {
+	root, lab := saved(t, fakehost.TwoGPUs()), savedLab(t, oneGPULab)
+	piped := transcriptOf(t, stdoutOf(t, "", "snapshot", "--from", root, "-"), "doctor", lab, "--from", "-", "--all")
+	if !strings.Contains(piped.stdout, "its plan finds no obstacle") || strings.Count(piped.stdout, " PIX ") != 1 {
+		t.Errorf("want the lab's one pair, got %+v", piped)
+	}
+}
+
+func TestTheReportNamesTheServer(t *testing.T) {
+	fake := fakehost.TwoGPUs()
+	if text, _ := runDoctor(t, "--from", saved(t, fake), "-o", "json"); strings.Contains(text, "server_model") {
+		t.Errorf("a machine without DMI files has a model:\n%s", text)
+	}
+	for name, value := range map[string]string{
+		"sys_vendor": "Dell Inc.", "product_name": "PowerEdge XE9680", "bios_version": "2.1.3.4", "product_serial": "7XK42",
+	} {
+		fake.Set("sys/class/dmi/id/"+name, value)
+	}
+	snapshot := stdoutOf(t, "", "snapshot", "--anonymize", "--from", saved(t, fake), "-")
+	for format, want := range map[string]string{
+		"text": "\nServer: Dell Inc. PowerEdge XE9680, BIOS 2.1.3.4.\n",
+		"json": `"server_model": "Dell Inc. PowerEdge XE9680",` + "\n" + `  "bios_version": "2.1.3.4"`,
+	} {
+		got := transcriptOf(t, snapshot, "doctor", "--from", "-", "-o", format)
+		if !strings.Contains(got.stdout, want) || strings.Contains(got.stdout, "7XK42") || got.stderr != "" {
+			t.Errorf("want %q, got %+v", want, got)
 		}
 	}
 }
 
-// The peer is hydra topo, which reads the same tree.
+// BenchmarkDoctorAgainstTopo compares the doctor's time with that of hydra topo, which reads the same tree.
 func BenchmarkDoctorAgainstTopo(b *testing.B) {
 	program := filepath.Join(b.TempDir(), "hydra")
 	build := exec.CommandContext(b.Context(), "go", "build", "-o", program, ".")
@@ -99,7 +123,8 @@ func BenchmarkDoctorAgainstTopo(b *testing.B) {
 			for b.Loop() {
 				for _, command := range []string{"topo", "doctor"} {
 					start := time.Now()
-					if output, _ := exec.CommandContext(b.Context(), program, command, "--from", dir, "-o", "json").Output(); !bytes.Contains(output, []byte(`"PIX"`)) {
+					output, _ := exec.CommandContext(b.Context(), program, command, "--from", dir, "-o", "json").Output()
+					if !bytes.Contains(output, []byte(`"PIX"`)) {
 						b.Fatalf("%s printed %.200s", command, output)
 					}
 					spent[command] += time.Since(start)

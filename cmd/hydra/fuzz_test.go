@@ -46,13 +46,25 @@ func FuzzCaptures(f *testing.F) {
 		return string(text)
 	}
 	head, _, _ := strings.Cut(read("version1.json"), `"text"`)
-	facts := strings.Join(strings.Fields(head), "") + `"software":{"modules":{"nvidia":"a.ko"},"kernel_log":["IO_PAGE_FAULT"],"ofed_version":"24.10"}}`
+	const installed = `"software":{"modules":{"nvidia":"a.ko"},"kernel_log":["IO_PAGE_FAULT"],"ofed_version":"24.10"}}`
+	facts := strings.Join(strings.Fields(head), "") + installed
 	f.Add(facts, "")
-	f.Add(facts, "proc/cmdline=iommu=pt|sys/module/nvidia/version=570.86.15|proc/driver/nvidia/params=EnableResizableBar: 0|sys/kernel/security/lockdown=[integrity]|"+
-		"proc/self/limits=Max locked memory 65536|proc/sys/kernel/osrelease=5.4.0|/current_link_width=4|/state=1: DOWN|/type=DMA")
+	f.Add(facts, strings.Join([]string{
+		"proc/cmdline=iommu=pt",
+		"sys/module/nvidia/version=570.86.15",
+		"proc/driver/nvidia/params=EnableResizableBar: 0",
+		"sys/kernel/security/lockdown=[integrity]",
+		"proc/self/limits=Max locked memory 65536",
+		"proc/sys/kernel/osrelease=5.4.0",
+		"/current_link_width=4",
+		"/state=1: DOWN",
+		"/type=DMA",
+	}, "|"))
 	escaped := strings.NewReplacer("ens1np0", `e\u001b[2J`, "payroll", `p\u009b`, "24.10", `\u001b`).Replace(facts)
 	f.Add(escaped, "sys/module/nvidia/version=\x1b[2J|proc/sys/kernel/osrelease=4.1\x1b[2J|/type=\x1b[2J")
-	f.Add("{}", "proc/cpuinfo=flags : a hypervisor|sys/class/dmi/id/sys_vendor=QEMU|run/nvidia-topologyd/virtualTopology.xml="+read("two-gpus.nccl.xml"))
+	f.Add(facts, "sys/class/dmi/id/product_name=\x1b[2J|sys/class/dmi/id/bios_version=1\x1b[2J")
+	const virtual = "proc/cpuinfo=flags : a hypervisor|sys/class/dmi/id/sys_vendor=QEMU"
+	f.Add("{}", virtual+"|run/nvidia-topologyd/virtualTopology.xml="+read("two-gpus.nccl.xml"))
 	for _, name := range []string{"two-gpus.lspci.txt", "two-gpus.hwloc.xml", "two-gpus.nccl.xml"} {
 		f.Add(read(name), "")
 	}
@@ -65,7 +77,8 @@ func FuzzCaptures(f *testing.F) {
 	fake := fakehost.TwoGPUs()
 
 	f.Fuzz(func(t *testing.T, text, edits string) {
-		if text = strings.TrimSpace(text); strings.HasPrefix(text, "{") {
+		text = strings.TrimSpace(text)
+		if strings.HasPrefix(text, "{") {
 			if !json.Valid([]byte(text)) {
 				return
 			}
@@ -86,12 +99,14 @@ func FuzzCaptures(f *testing.F) {
 		if err := view.WriteJSON(&encoded); err != nil || !json.Valid(encoded.Bytes()) {
 			t.Errorf("topo's JSON is not valid: %v", err)
 		}
-		state, err := opened.State()
-		if err != nil {
+		if _, err := opened.State(); err != nil {
 			return
 		}
 		for _, role := range []doctor.Role{"", doctor.Hypervisor, doctor.BareMetal} {
-			report := doctor.Examine(doctor.Input{State: state, Files: opened.Files, Software: opened.Installed(), NVML: opened.RecordedNVML(), Role: role})
+			report, err := doctor.Diagnose(t.Context(), doctor.Options{From: "-", Stdin: strings.NewReader(text), Role: role})
+			if err != nil {
+				t.Fatal(err)
+			}
 			expectPlainText(t, "doctor", doctorview.Text(report, true, false, 0))
 			if _, err := json.Marshal(report); err != nil {
 				t.Error(err)

@@ -15,8 +15,8 @@ import (
 	"hydra/topology"
 )
 
-// source is the --from flag: a capture, or this machine when it is not given.
-// With --host it is a snapshot that is taken there.
+// source holds the flags --from and --host, which name the machine that a command reads. With neither, it is
+// this machine.
 type source struct{ path, host string }
 
 func fromFlag(cmd *cobra.Command) *source {
@@ -29,7 +29,7 @@ func fromFlag(cmd *cobra.Command) *source {
 func (s *source) String() string { return s.path }
 func (s *source) Type() string   { return "SRC" }
 
-// Set refuses "", which an unset shell variable would turn into this host.
+// Set takes the value of --from. It refuses "", so that an unset shell variable does not select this host.
 func (s *source) Set(path string) error {
 	if path == "" {
 		return errors.New("name a file or folder, or - for standard input")
@@ -45,7 +45,7 @@ func (s *source) addHostFlag(cmd *cobra.Command) *source {
 	return s
 }
 
-// stdin returns standard input such that Ctrl-C ends the wait for it.
+// stdin returns standard input if the source is "-", and otherwise nil. Ctrl-C ends a wait for it.
 func (s *source) stdin(cmd *cobra.Command) io.Reader {
 	if s.path != "-" {
 		return nil
@@ -62,28 +62,34 @@ func (s *source) stdin(cmd *cobra.Command) io.Reader {
 	return reader
 }
 
-func (s *source) open(cmd *cobra.Command) (*capture.Capture, error) {
+// resolve returns the source as the packages take it: "" for this machine, a path, or "-" with a stream.
+// For --host, it takes a snapshot on that machine.
+func (s *source) resolve(cmd *cobra.Command) (path string, stdin io.Reader, err error) {
 	if s.host == "" {
-		return capture.Open(s.path, s.stdin(cmd))
-	} else if s.path != "" {
-		return nil, withHelpHint(cmd, errors.New("give --from or --host, not both"))
+		return s.path, s.stdin(cmd), nil
+	}
+	if s.path != "" {
+		return "", nil, withHelpHint(cmd, errors.New("give --from or --host, not both"))
 	}
 	snapshot, err := withAgent(cmd, s.host, func(agent *remote.Agent) ([]byte, error) { return agent.Snapshot(cmd.Context()) })
-	if err != nil {
-		return nil, err
-	}
-	return capture.Open("-", bytes.NewReader(snapshot))
+	return "-", bytes.NewReader(snapshot), err
 }
 
+// topology reads the source's devices.
 func (s *source) topology(cmd *cobra.Command) (*topology.Host, error) {
 	if s.isLive() {
 		hardware, err := topology.Read(sysfs.Dir("/"))
 		if err != nil {
-			return nil, problem.New("cannot read this host: "+err.Error(), "run hydra on Linux with /sys mounted, or give it a capture with --from")
+			const fix = "run hydra on Linux with /sys mounted, or give it a capture with --from"
+			return nil, problem.New("cannot read this host: "+err.Error(), fix)
 		}
 		return hardware, nil
 	}
-	opened, err := s.open(cmd)
+	path, stdin, err := s.resolve(cmd)
+	if err != nil {
+		return nil, err
+	}
+	opened, err := capture.Open(path, stdin)
 	if err != nil {
 		return nil, err
 	}

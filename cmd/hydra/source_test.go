@@ -40,7 +40,8 @@ func TestPlanFromACaptureMarksWhatItLacks(t *testing.T) {
 		"two-gpus.hwloc.xml": {"IOMMU groups", "RDMA devices"},
 	} {
 		var plan labs.Plan
-		if err := json.Unmarshal([]byte(stdoutOf(t, "", "plan", savedLab(t, oneGPULab), "--from", samples+sample, "-o", "json")), &plan); err != nil {
+		output := stdoutOf(t, "", "plan", savedLab(t, oneGPULab), "--from", samples+sample, "-o", "json")
+		if err := json.Unmarshal([]byte(output), &plan); err != nil {
 			t.Fatal(err)
 		}
 		if got := plan.Placement[0]; got.GPU != "0000:23:00.0" || got.NIC != "0000:24:00.0" || got.Path != "PIX" {
@@ -59,11 +60,13 @@ func TestPlanFromASnapshotJudgesByItsFacts(t *testing.T) {
 	}
 	lab := savedLab(t, oneGPULab)
 	taken := strings.Replace(string(snapshot), `"payroll"`, `"train-vm1"`, 1)
-	if got := transcriptOf(t, taken, "plan", lab, "--from", "-"); got.exit != exitFailed || !strings.Contains(got.stderr, "train-vm1 exists") {
+	got := transcriptOf(t, taken, "plan", lab, "--from", "-")
+	if got.exit != exitFailed || !strings.Contains(got.stderr, "train-vm1 exists") {
 		t.Errorf("with the domain's name taken: %+v", got)
 	}
 	damaged := strings.Replace(string(snapshot), `"journal": []`, `"journal": [null]`, 1)
-	if got := transcriptOf(t, damaged, "plan", lab, "--from", "-"); got.exit != exitBadInput || !strings.Contains(got.stderr, "damaged") {
+	got = transcriptOf(t, damaged, "plan", lab, "--from", "-")
+	if got.exit != exitBadInput || !strings.Contains(got.stderr, "damaged") {
 		t.Errorf("with damaged facts: %+v", got)
 	}
 }
@@ -74,7 +77,8 @@ func TestAnInterruptEndsTheWaitForStdin(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	interrupt()
 	var stderr strings.Builder
-	if exit := run(ctx, []string{"topo", "--from", "-"}, silent, io.Discard, &stderr); exit == 0 || !strings.Contains(stderr.String(), "interrupted") {
+	exit := run(ctx, []string{"topo", "--from", "-"}, silent, io.Discard, &stderr)
+	if exit == 0 || !strings.Contains(stderr.String(), "interrupted") {
 		t.Errorf("exit %d: %s", exit, &stderr)
 	}
 }

@@ -8,10 +8,13 @@ import (
 	"github.com/docker/go-units"
 )
 
+const osRelease = "etc/os-release"
+
 var rhelFamily = regexp.MustCompile(`(?m)^ID(_LIKE)?=.*(rhel|fedora|centos)`)
 
-func (e *exam) isRHEL() bool { return rhelFamily.MatchString(e.text("etc/os-release")) }
+func (e *exam) isRHEL() bool { return rhelFamily.MatchString(e.text(osRelease)) }
 
+// install returns the command that installs a package, given its names on Debian and on RHEL.
 func (e *exam) install(debian, rhel string) string {
 	if e.isRHEL() {
 		return "sudo dnf install " + rhel
@@ -19,6 +22,7 @@ func (e *exam) install(debian, rhel string) string {
 	return "sudo apt install " + debian
 }
 
+// kernelArguments returns the command that adds arguments to the kernel's command line.
 func (e *exam) kernelArguments(arguments string) string {
 	if e.isRHEL() {
 		return fmt.Sprintf("sudo grubby --update-kernel=ALL --args='%s'", arguments)
@@ -28,7 +32,7 @@ func (e *exam) kernelArguments(arguments string) string {
 
 func size(bytes uint64) string { return units.BytesSize(float64(bytes)) }
 
-// some lists the first few of many.
+// some joins the first few names, and counts the rest.
 func some(names []string) string {
 	const shown = 4
 	if len(names) > shown {
@@ -37,5 +41,5 @@ func some(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-// comment keeps advice in words from running when it is pasted.
+// comment turns advice into a shell comment, so that a fix can be pasted whole.
 func comment(text string) string { return "# " + strings.ReplaceAll(text, "\n", "\n# ") }

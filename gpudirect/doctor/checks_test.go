@@ -32,20 +32,29 @@ var troubles = []trouble{
 	}},
 	{"fail gpu-reset", "disable_idle_d3", Hypervisor, func(s *server) { copy(s.gpu.Config, strings.Repeat("\xff", 4096)) }},
 	{"fail gpu-bars", "Above 4G", BareMetal, func(s *server) { s.bar1(0, 64<<30) }},
-	{"fail gpu-bars, unknown acs-path, unknown ats", "64-bit window", Guest, func(s *server) { s.gpu.Set("resource", "0xa0000000 0xa0ffffff 0x40200\n"+strings.Repeat(noRegion, 12)) }},
+	{"fail gpu-bars, unknown acs-path, unknown ats", "64-bit window", Guest, func(s *server) {
+		s.gpu.Set("resource", "0xa0000000 0xa0ffffff 0x40200\n"+strings.Repeat(noRegion, 12))
+	}},
 	{"fail iommu-active", "iommu=pt", Hypervisor, func(s *server) { s.remove("/iommu_group") }},
-	{"fail iommu-active", "no DMAR or IVRS", Hypervisor, func(s *server) { s.remove("/iommu_group"); s.Set("sys/firmware/acpi/tables/APIC", "") }},
+	{"fail iommu-active", "no DMAR or IVRS", Hypervisor, func(s *server) {
+		s.remove("/iommu_group")
+		s.Set("sys/firmware/acpi/tables/APIC", "")
+	}},
 	{"fail iommu-group", "whose port has ACS", Hypervisor, func(s *server) { s.shareGroup(s.nic, s.nic.VFs[0]) }},
 	{"fail iommu-group", "nodedev-detach", Hypervisor, func(s *server) {
 		s.shareGroup(s.gpu, s.gpu.AddFunction(fakehost.Model{Vendor: 0x10de, Device: 0x1aef, Class: 0x040300, Driver: "snd_hda_intel"}))
 	}},
-	{"fail reserved-region", "0x7bffffff direct", Hypervisor, func(s *server) { s.Set("sys/kernel/iommu_groups/4/reserved_regions", "0x7b000000 0x7bffffff direct") }},
+	{"fail reserved-region", "0x7bffffff direct", Hypervisor, func(s *server) {
+		s.Set("sys/kernel/iommu_groups/4/reserved_regions", "0x7b000000 0x7bffffff direct")
+	}},
 	{"warn lockdown", "Secure Boot is on", BareMetal, func(s *server) {
 		s.Set("sys/kernel/security/lockdown", "none [integrity] confidentiality")
 		s.AddFile("sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c", []byte{6, 0, 0, 0, 1})
 	}},
 	{"warn sriov", "SRIOV_EN=on", Hypervisor, func(s *server) { s.far.Set("sriov_totalvfs", 0) }},
-	{"fail vf-mmio", "pci=realloc", Hypervisor, func(s *server) { s.far.Set("resource", strings.Repeat(noRegion, 7)+"0x0 0x7ffffff 0x2014220c") }},
+	{"fail vf-mmio", "pci=realloc", Hypervisor, func(s *server) {
+		s.far.Set("resource", strings.Repeat(noRegion, 7)+"0x0 0x7ffffff 0x2014220c")
+	}},
 	{"fail vf-mmio", "not enough MMIO", Hypervisor, func(s *server) {
 		s.Set("var/log/dmesg", "mlx5_core "+s.far.Address+": not enough MMIO resources for SR-IOV")
 	}},
@@ -56,7 +65,9 @@ var troubles = []trouble{
 		s.Set("sys/module/irdma/initstate", "live")
 		s.Set("sys/devices/system/node/node1/cpulist", "8-383")
 	}},
-	{"warn rdma-stack", "MLNX_OFED 23.10-1.1.9.0", BareMetal, func(s *server) { s.Set("usr/bin/ofed_info", `echo "MLNX_OFED_LINUX-23.10-1.1.9.0:"`) }},
+	{"warn rdma-stack", "MLNX_OFED 23.10-1.1.9.0", BareMetal, func(s *server) {
+		s.Set("usr/bin/ofed_info", `echo "MLNX_OFED_LINUX-23.10-1.1.9.0:"`)
+	}},
 	{"fail rdma-driver, unknown nic-firmware", "modprobe mlx5_ib", BareMetal, func(s *server) { s.remove("infiniband/mlx5_1") }},
 	{"fail gpu-driver", "nouveau", BareMetal, func(s *server) { s.gpu.Bind("nouveau") }},
 	{"fail dmabuf, fail peermem", "modprobe nvidia-peermem", BareMetal, func(s *server) { s.proprietary(); s.withoutPeermem() }},
@@ -70,24 +81,37 @@ var troubles = []trouble{
 		s.Set("usr/lib/x86_64-linux-gnu/libibverbs.so.1.8.28.0", "")
 		s.withoutPeermem()
 	}},
-	{"fail dmabuf, fail peermem", "built without an option", BareMetal, func(s *server) { s.Set("boot/config-"+release, "CONFIG_DMA_SHARED_BUFFER=y"); s.withoutPeermem() }},
+	{"fail dmabuf, fail peermem", "built without an option", BareMetal, func(s *server) {
+		s.Set("boot/config-"+release, "CONFIG_DMA_SHARED_BUFFER=y")
+		s.withoutPeermem()
+	}},
 	{"fail dmabuf, fail peermem", "empty stub", BareMetal, func(s *server) {
 		s.proprietary()
 		s.withoutPeermem()
 		s.Set(moduleDir+"updates/dkms/nvidia-peermem.ko", "stub")
 	}},
-	{"fail dmabuf, fail peermem", "no peer-memory API", BareMetal, func(s *server) { s.proprietary(); s.withoutPeermem(); s.Set("proc/kallsyms", "0 T ib_register_client") }},
+	{"fail dmabuf, fail peermem", "no peer-memory API", BareMetal, func(s *server) {
+		s.proprietary()
+		s.withoutPeermem()
+		s.Set("proc/kallsyms", "0 T ib_register_client")
+	}},
 	{"fail dmabuf, fail peermem", "against another RDMA stack", BareMetal, func(s *server) {
 		s.proprietary()
 		s.withoutPeermem()
 		s.Set("var/log/dmesg", "[ 9.1] nvidia_peermem: disagrees about version of symbol "+software.PeerMemoryAPI)
 	}},
-	{"warn peermem", "dkms build", BareMetal, func(s *server) { s.withoutPeermem(); s.Set(moduleDir+"updates/dkms/nvidia-peermem.ko", "stub") }},
+	{"warn peermem", "dkms build", BareMetal, func(s *server) {
+		s.withoutPeermem()
+		s.Set(moduleDir+"updates/dkms/nvidia-peermem.ko", "stub")
+	}},
 	{"fail port-state", "has no link", BareMetal, func(s *server) { s.port(s.nic, "mlx5_0", "state", "1: DOWN") }},
 	{"fail iommu-group", "24:00.3 is in", Hypervisor, func(s *server) { s.shareGroup(s.nic, s.nic.VFs[1]) }},
 	{"fail vf-guid", "--guid 02:", Hypervisor, func(s *server) { s.infiniBand(); s.nic.Set("sriov/0/port", "00:00:00:00:00:00:00:00") }},
 	{"warn peermem", "both loaded", BareMetal, func(s *server) { s.Set("sys/module/nv_peer_mem/version", "1.3") }},
-	{"warn nccl-peermem", "2.23.4", BareMetal, func(s *server) { s.remove("memory_peers"); s.Set("usr/lib/x86_64-linux-gnu/libnccl.so.2.21.5", "") }},
+	{"warn nccl-peermem", "2.23.4", BareMetal, func(s *server) {
+		s.remove("memory_peers")
+		s.Set("usr/lib/x86_64-linux-gnu/libnccl.so.2.21.5", "")
+	}},
 	{"warn bar1", "256MiB", BareMetal, func(s *server) { s.bar1(1<<44, 256<<20) }},
 	{"warn gpu-nic-path", "is SYS", BareMetal, func(s *server) { s.remove(s.nic.Address[:len("0000:24:")], "ens1", "mlx5_0", "mlx5_2") }},
 	{"fail acs-path", "ECAP_ACS+6.w=0000:000c", BareMetal, func(s *server) { s.acs(0x1d) }},
@@ -98,12 +122,17 @@ var troubles = []trouble{
 	{"warn iommu-mode", "iommu=pt", BareMetal, func(s *server) { s.Set("sys/kernel/iommu_groups/5/type", "DMA-FQ") }},
 	{"warn pcie-link", "runs x8", BareMetal, func(s *server) { s.gpu.SetLink("current", "16.0 GT/s PCIe", 8) }},
 	{"warn pcie-link", "slower than the NIC", BareMetal, func(s *server) { s.nic.SetLink("current", "8.0 GT/s PCIe", 16) }},
-	{"fail pf-up", "ip link set dev ens1 up", Hypervisor, func(s *server) { s.Network.Interfaces[0].Up = false; s.port(s.nic, "mlx5_0", "state", "1: DOWN") }},
+	{"fail pf-up", "ip link set dev ens1 up", Hypervisor, func(s *server) {
+		s.Network.Interfaces[0].Up = false
+		s.port(s.nic, "mlx5_0", "state", "1: DOWN")
+	}},
 	{"fail vf-guid", "2 of the 2 VFs", Hypervisor, func(s *server) {
 		s.nic.VFs[0].Set("infiniband/mlx5_2/node_guid", "0000:0000:0000:0000")
 		s.Network.Ports[s.nic.Address].VFs[1] = vf.Settings{MAC: new("00:00:00:00:00:00")}
 	}},
-	{"warn vf-mac", "--mac 02:", Hypervisor, func(s *server) { s.Network.Ports[s.nic.Address].VFs[0] = vf.Settings{MAC: new("00:00:00:00:00:00")} }},
+	{"warn vf-mac", "--mac 02:", Hypervisor, func(s *server) {
+		s.Network.Ports[s.nic.Address].VFs[0] = vf.Settings{MAC: new("00:00:00:00:00:00")}
+	}},
 	{"warn vf-trust", "--trust on", Hypervisor, func(s *server) {
 		s.Network.Interfaces = append(s.Network.Interfaces, &host.Interface{Name: "bond0", Kind: "bond"},
 			&host.Interface{Name: "ens1v0", Function: s.nic.VFs[0].Address, Uppers: []string{"bond0"}})
@@ -113,7 +142,10 @@ var troubles = []trouble{
 		s.Network.Ports[s.nic.Address].VFs[0] = vf.Settings{NodeGUID: new("02:24:00:fe:ff:a1:42:0c")}
 	}},
 	{"fail port-state", "subnet manager", BareMetal, func(s *server) { s.infiniBand(); s.port(s.nic, "mlx5_0", "state", "2: INIT") }},
-	{"fail port-state", "virt_enabled 2", Hypervisor, func(s *server) { s.infiniBand(); s.port(s.nic.VFs[0], "mlx5_2", "state", "1: DOWN") }},
+	{"fail port-state", "virt_enabled 2", Hypervisor, func(s *server) {
+		s.infiniBand()
+		s.port(s.nic.VFs[0], "mlx5_2", "state", "1: DOWN")
+	}},
 	{"fail port-state", "--link-state auto", Hypervisor, func(s *server) {
 		s.infiniBand()
 		s.Network.Ports[s.nic.Address].VFs[0] = vf.Settings{LinkState: new("disable")}
@@ -129,7 +161,10 @@ var troubles = []trouble{
 	}},
 	{"warn port-errors", "symbol_error 65535", BareMetal, func(s *server) { s.port(s.nic, "mlx5_0", "counters/symbol_error", 65535) }},
 	{"fail providers", "apt install ibverbs-providers", BareMetal, func(s *server) { s.remove("libmlx5") }},
-	{"fail providers", "dnf install libibverbs", BareMetal, func(s *server) { s.remove("mlx5.driver"); s.Set("etc/os-release", `ID_LIKE="rhel centos"`) }},
+	{"fail providers", "dnf install libibverbs", BareMetal, func(s *server) {
+		s.remove("mlx5.driver")
+		s.Set("etc/os-release", `ID_LIKE="rhel centos"`)
+	}},
 	{"fail memlock", "64KiB", BareMetal, func(s *server) { s.Set("proc/self/limits", "Max locked memory  65536  65536  bytes") }},
 	{"warn rxe", "linux-modules-extra", BareMetal, func(s *server) { s.withoutNICs(); s.Set(moduleDir+"modules.dep", "kernel/ext4.ko:") }},
 	{"warn rxe", "has replaced ib_core", BareMetal, func(s *server) { s.withoutNICs(); s.Set("sys/module/mlx_compat/version", "25.01") }},
@@ -142,11 +177,15 @@ var troubles = []trouble{
 		s.domain().Functions = append(s.domain().Functions, vm.Function{Address: "0000:81:00.2", Persistent: true})
 	}},
 	{"fail vf-infiniband", "plain <hostdev>", Hypervisor, func(s *server) { s.infiniBand(); s.domain().Functions[1].AsInterface = true }},
-	{"fail qemu-memlock", "needs 17GiB", Hypervisor, func(s *server) { s.domain().Layout.IOMMU, s.domain().Layout.HardLimit = true, 10<<30 }},
+	{"fail qemu-memlock", "needs 17GiB", Hypervisor, func(s *server) {
+		s.domain().Layout.IOMMU, s.domain().Layout.HardLimit = true, 10<<30
+	}},
 	{"warn guest-window", "maxphysaddr", Hypervisor, func(s *server) { s.domain().Layout.Window = 0 }},
 	{"warn guest-topology", "are PIX on the host", Hypervisor, func(s *server) { s.domain().Layout.Switches = 0 }},
 	{"warn unplug", "hydra vm detach train", Hypervisor, func(s *server) { s.domain().Functions[1].Persistent = false }},
-	{"warn spare-port", "--domain 'it'\"'\"'s; x'", Hypervisor, func(s *server) { s.domain().FreePorts, s.domain().Name = new(0), "it's; x" }},
+	{"warn spare-port", "--domain 'it'\"'\"'s; x'", Hypervisor, func(s *server) {
+		s.domain().FreePorts, s.domain().Name = new(0), "it's; x"
+	}},
 	{"warn nic-firmware", "22.31.1014", BareMetal, func(s *server) { s.far.Set("infiniband/mlx5_1/fw_ver", "22.31.1014") }},
 	{"warn perftest", "without CUDA", BareMetal, func(s *server) { s.Set("usr/bin/ib_write_bw", "") }},
 	{"warn nfs-rdma", "mlnx-nfsrdma", BareMetal, func(s *server) { s.Set("sys/module/mlx_compat/version", "24.10") }},
@@ -157,11 +196,13 @@ func (s *server) withoutNICs() {
 	s.remove(s.nic.Address[:len("0000:24:")], s.far.Address, "sys/class/net/", "sys/class/infiniband/")
 }
 
+// attention lists the findings that do not pass as "status code", and returns all that they say.
 func attention(report *Report) (list string, text string) {
 	var found []string
 	for _, f := range report.Findings {
 		if f.Status != Pass {
-			found, text = append(found, fmt.Sprint(f.Status, " ", f.Code)), text+fmt.Sprintf("%s: %s\n%s\n%s\n", f.Code, f.Summary, f.Evidence, f.Fix)
+			found = append(found, fmt.Sprint(f.Status, " ", f.Code))
+			text += fmt.Sprintf("%s: %s\n%s\n%s\n", f.Code, f.Summary, f.Evidence, f.Fix)
 		}
 	}
 	return strings.Join(found, ", "), text
@@ -179,7 +220,8 @@ func TestEachTroubleGivesItsFindingAndNoOther(t *testing.T) {
 			if f.Status == Pass || f.Status == Unknown {
 				continue
 			}
-			if output, err := exec.CommandContext(t.Context(), "sh", "-n", "-c", f.Fix).CombinedOutput(); err != nil || f.Fix == "" || f.Evidence == "" {
+			output, err := exec.CommandContext(t.Context(), "sh", "-n", "-c", f.Fix).CombinedOutput()
+			if err != nil || f.Fix == "" || f.Evidence == "" {
 				t.Errorf("%+v lacks evidence, or a fix that a shell takes: %s", f, output)
 			}
 		}

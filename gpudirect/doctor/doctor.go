@@ -1,165 +1,185 @@
-// Package doctor says whether a machine is ready for GPUDirect, and if not, why.
-// It predicts from the machine's state, live or captured, and changes nothing.
+// Package doctor says whether a machine is ready for GPUDirect RDMA, and if not, why.
+//
+// Diagnose checks this host or a capture of another, and changes nothing. Fix applies the repairs
+// that a report offers, Undo takes them back, and Restore applies persisted ones after a boot.
+// Snapshot saves a machine, so that it can be diagnosed elsewhere.
 package doctor
 
 import (
 	"cmp"
+	"context"
+	"fmt"
+	"io"
 	"io/fs"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"hydra/gpudirect"
+	"hydra/internal/base/problem"
+	"hydra/internal/base/sysfs"
 	"hydra/internal/host"
+	"hydra/internal/host/capture"
 	"hydra/internal/host/software"
 	"hydra/topology"
 )
 
-// Input is a machine, and what it is to be judged for.
-type Input struct {
-	*host.State
-	// Files is its root folder, or nil for a source that has no files.
-	Files    fs.FS
-	Software *software.Facts
-	NVML     gpudirect.NVMLFacts
+// A diagnosis goes on without NVML or libvirt if they take longer than this.
+const (
+	nvmlTimeout    = 3 * time.Second
+	libvirtTimeout = 10 * time.Second
+)
+
+// Options say which machine to diagnose, and for what. The zero value is this host.
+type Options struct {
+	// From is the path of a capture, as for `hydra doctor --from`. It is "-" for Stdin, and empty for this host.
+	From  string
+	Stdin io.Reader
+	// Program is the path of a hydra binary, which asks NVIDIA's library about this host's GPUs in a
+	// process of its own. If it is empty, the doctor goes by the driver's files alone.
+	Program string
 	// Role is detected if it is empty.
 	Role Role
-	Lab  *Lab
+	// Lab, if set, narrows the checks to a lab's devices. Package labs sets it from a lab file.
+	Lab *Lab
 }
 
-// Lab narrows the checks to a lab's devices and needs.
+// Lab is what a set of VMs needs of one host.
 type Lab struct {
 	Name string
-	// Obstacle is why it cannot be placed; the whole host is checked then.
+	// Obstacle is why the lab cannot be placed. If it is set, the whole host is checked.
 	Obstacle error
-	// Uses has each GPU and PF that it takes. Either may be empty.
+	// Uses lists the GPUs and NICs that the lab takes.
 	Uses              []Use
 	RequiresGPUDirect bool
 }
 
-// Use is a GPU with the PF that serves it.
+// Use is a GPU with the NIC that serves it.
 type Use struct {
+	// GPU and NIC are PCI addresses, and either may be empty. NIC is that of a PF.
 	GPU, NIC string
-	Whole    bool
+	// Whole says that the VM gets the PF itself, and not one of its VFs.
+	Whole bool
 }
 
-// Report is the doctor's answer.
-type Report struct {
-	Schema int  `json:"schema"`
-	Role   Role `json:"role"`
-	// RoleReason is empty if the role was given.
-	RoleReason string    `json:"role_reason"`
-	Summary    string    `json:"summary"`
-	Pairs      []Pair    `json:"pairs"`
-	Findings   []Finding `json:"findings"`
+// Diagnose runs every check on a machine, and changes nothing. A check that fails is a finding of the
+// report, and not an error. Without root, some of this host's facts are unknown.
+func Diagnose(ctx context.Context, options Options) (*Report, error) {
+	if !slices.Contains([]Role{"", BareMetal, Hypervisor, Guest}, options.Role) {
+		return nil, problem.Input(fmt.Sprintf("%q is not a role", options.Role), "use bare-metal, hypervisor or guest")
+	}
+	var in input
+	var err error
+	if options.From == "" {
+		in, err = observe(ctx, options.Program)
+	} else {
+		in, err = readCapture(options.From, options.Stdin)
+	}
+	if err := cmp.Or(err, ctx.Err()); err != nil {
+		return nil, err
+	}
+	in.Role, in.Lab = options.Role, options.Lab
+	return newExam(in).report(), nil
 }
 
-// Count returns how many findings have one of these statuses.
-func (r *Report) Count(statuses ...Status) int {
-	return len(slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return !slices.Contains(statuses, f.Status) }))
+// observe gathers what the checks need to know of this host.
+func observe(ctx context.Context, program string) (input, error) {
+	state, err := host.ObserveWithin(ctx, libvirtTimeout)
+	if err != nil {
+		return input{}, err
+	}
+	in := input{State: state, Files: sysfs.Dir("/")}
+	// NVML opens the GPUs, so asking it earlier would list hydra among their holders.
+	var asking sync.WaitGroup
+	asking.Go(func() { in.NVML = software.AskNVML(ctx, program, state.Topology, nvmlTimeout) })
+	in.Software = software.ReadLive(state)
+	asking.Wait()
+	return in, nil
 }
 
-// Why returns the first trouble among some checks' findings about a GPU or the host.
-func (r *Report) Why(codes []string, gpu string) (cause, fix string) {
+// readCapture gathers what the checks need to know of a captured machine.
+func readCapture(from string, stdin io.Reader) (input, error) {
+	opened, err := openCapture(from, stdin)
+	if err != nil {
+		return input{}, err
+	}
+	state, err := opened.State()
+	return input{State: state, Files: opened.Files, Software: opened.Installed(), NVML: opened.RecordedNVML()}, err
+}
+
+func openCapture(from string, stdin io.Reader) (*capture.Capture, error) {
+	if from == "-" && stdin == nil {
+		return nil, problem.Input(`From is "-", and Stdin is nil`, "set Stdin")
+	}
+	return capture.Open(from, stdin)
+}
+
+// PreflightOptions describe a host that has been read already, and the lab that it is to run.
+type PreflightOptions struct {
+	// Topology is required.
+	Topology *topology.Host
+	// Files is the host's root folder, or nil if there is only its topology.
+	Files fs.FS
+	Lab   Lab
+}
+
+// Preflight runs the few checks that decide whether a lab's devices will work in VMs. It is quick, since
+// it asks neither libvirt nor NVML. It returns an error for the first finding that would keep a VM from
+// starting, and otherwise the findings that fail or warn.
+func Preflight(options PreflightOptions) ([]Finding, error) {
+	e := newExam(input{State: &host.State{Topology: options.Topology}, Files: options.Files, Role: Hypervisor, Lab: &options.Lab})
+	problems := only(e.run(preflightChecks()), Finding.isProblem)
+	for _, f := range problems {
+		refuses := func(check Check) bool { return check.Code == f.Code && check.up == upRefuses }
+		if f.Status == Fail && slices.ContainsFunc(checks, refuses) {
+			return nil, problem.New(f.Subject+": "+f.Summary+": "+f.Evidence, f.Fix)
+		}
+	}
+	return problems, nil
+}
+
+func preflightChecks() []Check {
+	return only(checks, func(check Check) bool { return check.up != upIgnores })
+}
+
+// Explain adds the likeliest cause and its fix to each registration that gpudirect.Probe found to fail on
+// this host. It diagnoses the host only if there is such a failure. program is as in Options.
+func Explain(ctx context.Context, program string, tried []gpudirect.Registration) error {
+	if !slices.ContainsFunc(tried, func(r gpudirect.Registration) bool { return len(r.Findings) > 0 }) {
+		return ctx.Err()
+	}
+	in, err := observe(ctx, program)
+	if err != nil {
+		return err
+	}
+	newExam(in).explain(tried)
+	return nil
+}
+
+func (e *exam) explain(tried []gpudirect.Registration) {
+	// The probe used this machine's own drivers, even if the machine is also a hypervisor.
+	e.Role = BareMetal
+	if e.isVirtual() {
+		e.Role = Guest
+	}
+	problems := only(e.run(checks), Finding.isProblem)
+	for i, registration := range tried {
+		if f, found := firstAbout(problems, registration.Findings, registration.GPU); found {
+			tried[i].Cause += ": " + f.Summary
+			tried[i].Fix = cmp.Or(f.Fix, registration.Fix)
+		}
+	}
+}
+
+// firstAbout returns the first finding about a GPU or the whole host, trying the codes in their order.
+func firstAbout(findings []Finding, codes []string, gpu string) (Finding, bool) {
 	for _, code := range codes {
-		for _, f := range r.Findings {
-			if f.Code == code && (f.Status == Fail || f.Status == Warn) && (f.Subject == wholeHost || strings.Contains(f.Subject, gpu)) {
-				return f.Summary, f.Fix
+		for _, f := range findings {
+			if f.Code == code && (f.Subject == wholeHost || strings.Contains(f.Subject, gpu)) {
+				return f, true
 			}
 		}
 	}
-	return "", ""
-}
-
-// exam is one run of the checks.
-type exam struct {
-	Input
-	files
-	byAddress map[string]*topology.Device
-	// gpus and nics are those in question, and hcas the NICs with RDMA.
-	gpus, nics, hcas []*topology.Device
-	pairs            []*pair
-	// described is a guest's NCCL topology file, if it has one that parses.
-	described *topology.Host
-
-	check *Check
-	notes []*note
-	// troubles are the notes that fail or warn, once all checks have run.
-	troubles []*note
-}
-
-// Examine runs every check.
-func Examine(input Input) *Report { return examine(input, func(*Check) bool { return true }) }
-
-// BeforeUp runs the checks that concern bringing a lab up, and that planning it
-// does not make already.
-func BeforeUp(input Input) []Finding {
-	return examine(input, func(check *Check) bool { return check.Up != Ignores }).Findings
-}
-
-func examine(input Input, wanted func(*Check) bool) *Report {
-	e := newExam(input)
-	report := &Report{Schema: 1, Findings: []Finding{}}
-	if e.Role == "" {
-		e.Role, report.RoleReason = e.detectRole()
-	}
-	if e.hasNCCLTopology() {
-		if described, err := topology.ParseNCCL(e.bytes(ncclTopologyFile)); err == nil {
-			e.described = described
-		}
-	}
-	e.pairs = e.pairUp()
-	for _, check := range Checks() {
-		if e.check = check; wanted(check) && check.appliesTo(e.Role) {
-			check.run(e)
-		}
-	}
-	report.Role, report.Findings = e.Role, append(report.Findings, merge(e.notes)...)
-	report.Pairs = e.judgePairs()
-	report.Summary = e.summary(report)
-	return report
-}
-
-func newExam(input Input) *exam {
-	input.Software = cmp.Or(input.Software, &software.Facts{})
-	e := &exam{Input: input, files: files{input.Files}, byAddress: map[string]*topology.Device{}}
-	for _, device := range e.Topology.Devices {
-		e.byAddress[device.Address] = device
-	}
-	unused := func(d *topology.Device) bool {
-		return e.isPlaced() && !slices.ContainsFunc(e.Lab.Uses, func(use Use) bool { return use.GPU == d.Address || use.NIC == d.Address })
-	}
-	e.gpus, e.nics = slices.DeleteFunc(e.Topology.GPUs(), unused), slices.DeleteFunc(e.Topology.NICs(), unused)
-	e.hcas = only(e.nics, e.hasRDMA)
-	return e
-}
-
-func (e *exam) isPlaced() bool { return e.Lab != nil && e.Lab.Obstacle == nil }
-
-// hasRDMA says whether a NIC has RDMA hardware. It counts a card whose RDMA driver
-// is missing, so that the checks can say what that card needs.
-func (e *exam) hasRDMA(nic *topology.Device) bool {
-	support := e.Topology.RDMASupport(nic)
-	return support == topology.RDMAPresent || support == topology.RDMADriverMissing
-}
-
-func only[T any](items []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
-}
-
-func vfsOf(nic *topology.Device) []*topology.Device {
-	if nic.SRIOV == nil {
-		return nil
-	}
-	return nic.SRIOV.VFs
-}
-
-// lacks returns why the source does not show a fact, or "".
-func (e *exam) lacks(fact topology.Fact) string { return e.Topology.Unknown[fact] }
-
-// absent is the reason for a missing file.
-func (e *exam) absent(name string) string {
-	if e.Files == nil {
-		return "this kind of capture shows only PCI devices"
-	}
-	return "/" + name + " is absent or unreadable"
+	return Finding{}, false
 }

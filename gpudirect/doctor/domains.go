@@ -22,7 +22,8 @@ func (e *exam) domains() []vm.Domain {
 	return e.Libvirt.Domains
 }
 
-// eachDomain visits the VMs that have host devices; given a lab, only its own.
+// eachDomain visits each VM that has host devices, with those of them that exist. Given a lab, it visits only
+// the lab's VMs. If libvirt is unknown, it reports that.
 func (e *exam) eachDomain(visit func(domain vm.Domain, devices []*topology.Device)) {
 	if e.Libvirt == nil {
 		e.unknown(wholeHost, "libvirt: "+cmp.Or(e.Unknown["libvirt"], "not shown"))
@@ -45,8 +46,17 @@ func ofKind(devices []*topology.Device, kinds ...topology.Kind) []*topology.Devi
 	return only(devices, func(d *topology.Device) bool { return slices.Contains(kinds, d.Kind) })
 }
 
-func edit(domain vm.Domain, change string) []string {
+// editAdvice returns the lines of a fix that takes an edit of a domain's XML.
+func editAdvice(domain vm.Domain, change string) []string {
 	return []string{"sudo virsh edit --domain " + shellescape.Quote(domain.Name), comment(change + ", and restart the VM")}
+}
+
+var guestTopologyCheck = Check{
+	Code:    "guest-topology",
+	Passes:  "VMs see the switch between their GPU and NIC",
+	Symptom: "NCCL turns GPUDirect off in the guest",
+	Roles:   []Role{Hypervisor},
+	run:     checkGuestTopology,
 }
 
 func checkGuestTopology(e *exam) {
@@ -58,13 +68,21 @@ func checkGuestTopology(e *exam) {
 				case domain.Layout.Switches == 0:
 					e.warn(domain.Name, "a VM does not see the PCIe switch between its GPU and NIC, so NCCL turns GPUDirect off").
 						because("%s and %s are %s on the host, and %s has no switch", gpu.Address, nic.Address, path, domain.Name).
-						fix(edit(domain, "add the controllers that `hydra vm xml` prints for such a lab")...)
+						fix(editAdvice(domain, "add the controllers that `hydra vm xml` prints for such a lab")...)
 				default:
 					e.pass(domain.Name, "%s has a switch", domain.Name)
 				}
 			}
 		}
 	})
+}
+
+var guestWindowCheck = Check{
+	Code:    "guest-window",
+	Passes:  "each VM's 64-bit window holds its BARs",
+	Symptom: "`BAR 1: no space` in the guest",
+	Roles:   []Role{Hypervisor},
+	run:     checkGuestWindow,
 }
 
 func checkGuestWindow(e *exam) {
@@ -76,16 +94,28 @@ func checkGuestWindow(e *exam) {
 				need += bar.Bytes
 			}
 		}
-		switch layout := domain.Layout; {
-		case layout == nil || len(ofKind(devices, topology.KindGPU)) == 0:
-		case need < usualWindow || layout.Window > need || (layout.Window == 0 && layout.HostAddressBits && !older(e.Software.OVMFVersion, 2022, 11)):
+		layout := domain.Layout
+		if layout == nil || len(ofKind(devices, topology.KindGPU)) == 0 {
+			return
+		}
+		sizedByOVMF := layout.Window == 0 && layout.HostAddressBits && !older(e.Software.OVMFVersion, 2022, 11)
+		switch {
+		case need < usualWindow || layout.Window > need || sizedByOVMF:
 			e.pass(domain.Name, "the BARs of %s take %s", domain.Name, size(need))
 		default:
 			e.warn(domain.Name, "a VM's 64-bit window may be too small for its GPUs").
 				because("the BARs of %s take %s, and its window is %s", domain.Name, size(need), size(cmp.Or(layout.Window, usualWindow))).
-				fix(edit(domain, "use UEFI and add <maxphysaddr mode='passthrough'/> to <cpu>, as `hydra vm xml` does")...)
+				fix(editAdvice(domain, "use UEFI and add <maxphysaddr mode='passthrough'/> to <cpu>, as `hydra vm xml` does")...)
 		}
 	})
+}
+
+var qemuMemlockCheck = Check{
+	Code:    "qemu-memlock",
+	Passes:  "QEMU may lock all of each VM's memory",
+	Symptom: "`cannot limit locked memory`",
+	Roles:   []Role{Hypervisor},
+	run:     checkQEMUMemlock,
 }
 
 func checkQEMUMemlock(e *exam) {
@@ -106,12 +136,24 @@ func checkQEMUMemlock(e *exam) {
 			}
 		}
 		if limit != 0 && limit < need {
-			e.fail(domain.Name, "QEMU may not lock all of a VM's memory, which VFIO needs").because("%s may lock %s, and needs %s", domain.Name, size(limit), size(need)).
-				fix(fmt.Sprintf("sudo virsh memtune --domain %s --hard-limit %d --config", shellescape.Quote(domain.Name), need>>10), "# and restart the VM")
+			e.fail(domain.Name, "QEMU may not lock all of a VM's memory, which VFIO needs").
+				because("%s may lock %s, and needs %s", domain.Name, size(limit), size(need)).
+				fix(
+					fmt.Sprintf("sudo virsh memtune --domain %s --hard-limit %d --config", shellescape.Quote(domain.Name), need>>10),
+					"# and restart the VM",
+				)
 		} else {
 			e.pass(domain.Name, "%s needs %s", domain.Name, size(need))
 		}
 	})
+}
+
+var unplugCheck = Check{
+	Code:    "unplug",
+	Passes:  "no unplug is unfinished",
+	Symptom: "`guest is busy`; `Relaying device request to user`",
+	Roles:   []Role{Hypervisor},
+	run:     checkUnplug,
 }
 
 func checkUnplug(e *exam) {
@@ -121,7 +163,10 @@ func checkUnplug(e *exam) {
 			if function.Live && (log != "" || (!function.Persistent && !domain.Transient)) {
 				e.warn(domain.Name, "a running VM has a device that its definition has not, as after an unfinished unplug").
 					because("%s still has %s\n%s", domain.Name, function.Address, log).
-					fix("# do not rebind it or delete its VFs yet; to finish the unplug:", "sudo hydra vm detach "+shellescape.Quote(domain.Name)+" "+function.Address)
+					fix(
+						"# do not rebind it or delete its VFs yet; to finish the unplug:",
+						"sudo hydra vm detach "+shellescape.Quote(domain.Name)+" "+function.Address,
+					)
 			} else {
 				e.pass(domain.Name, "its live and stored devices agree")
 			}
@@ -129,15 +174,32 @@ func checkUnplug(e *exam) {
 	})
 }
 
+var sparePortCheck = Check{
+	Code:    "spare-port",
+	Passes:  "VMs have a port for hot-plug",
+	Symptom: "`No more available PCI slots`",
+	Roles:   []Role{Hypervisor},
+	run:     checkSparePort,
+}
+
 func checkSparePort(e *exam) {
 	e.eachDomain(func(domain vm.Domain, _ []*topology.Device) {
 		if free := domain.FreePorts; free != nil && *free == 0 {
-			e.warn(domain.Name, "a VM has no free PCIe port, so nothing can be hot-plugged").because("every port of %s is taken", domain.Name).
-				fix(edit(domain, "add <controller type='pci' model='pcie-root-port'/> a few times")...)
+			e.warn(domain.Name, "a VM has no free PCIe port, so nothing can be hot-plugged").
+				because("every port of %s is taken", domain.Name).
+				fix(editAdvice(domain, "add <controller type='pci' model='pcie-root-port'/> a few times")...)
 		} else if free != nil {
 			e.pass(domain.Name, "%s has %s free", domain.Name, text.Count(*free, "port"))
 		}
 	})
+}
+
+var missingVFsCheck = Check{
+	Code:    "vf-missing",
+	Passes:  "the devices that VMs name exist",
+	Symptom: "A VM fails to start after a reboot",
+	Roles:   []Role{Hypervisor},
+	run:     checkMissingVFs,
 }
 
 func checkMissingVFs(e *exam) {
@@ -152,12 +214,23 @@ func checkMissingVFs(e *exam) {
 		case missing == nil:
 			e.pass(domain.Name, "all of them exist")
 		case domain.Label != nil:
-			e.warn(domain.Name, "a lab's VFs are gone, as after a reboot").because("%s lacks %s", domain.Name, some(missing)).fix("# run `sudo hydra up --persist` on its file")
+			e.warn(domain.Name, "a lab's VFs are gone, as after a reboot").
+				because("%s lacks %s", domain.Name, some(missing)).
+				fix("# run `sudo hydra up --persist` on its file")
 		default:
-			e.fail(domain.Name, "a VM names a device that does not exist, as when VFs are lost at a reboot").because("%s lacks %s", domain.Name, some(missing)).
+			e.fail(domain.Name, "a VM names a device that does not exist, as when VFs are lost at a reboot").
+				because("%s lacks %s", domain.Name, some(missing)).
 				fix("# make them, and again at every boot before libvirt starts: sudo hydra vf create PF --count N --persist")
 		}
 	})
+}
+
+var infiniBandAssignmentCheck = Check{
+	Code:    "vf-infiniband",
+	Passes:  "InfiniBand VFs are plain hostdevs",
+	Symptom: "`operation not supported` for a MAC or VLAN",
+	Roles:   []Role{Hypervisor},
+	run:     checkInfiniBandAssignment,
 }
 
 func checkInfiniBandAssignment(e *exam) {
@@ -167,12 +240,22 @@ func checkInfiniBandAssignment(e *exam) {
 			case device == nil || device.PF == nil || !e.State.IsInfiniBand(device.PF):
 			case function.AsInterface:
 				e.fail(domain.Name, "an InfiniBand VF is given as an Ethernet interface, so libvirt will fail to set its MAC").
-					because("%s has %s as <interface type='hostdev'>", domain.Name, function.Address).fix(edit(domain, "make it a plain <hostdev>, give it GUIDs with `hydra vf set`")...)
+					because("%s has %s as <interface type='hostdev'>", domain.Name, function.Address).
+					fix(editAdvice(domain, "make it a plain <hostdev>, give it GUIDs with `hydra vf set`")...)
 			default:
 				e.pass(domain.Name, "%s is a plain hostdev", function.Address)
 			}
 		}
 	})
+}
+
+var virtualizationCheck = Check{
+	Code:    "virtualization",
+	Passes:  "libvirt, QEMU and OVMF can run GPU guests",
+	Symptom: "Slow guests; no UEFI",
+	Roles:   []Role{Hypervisor},
+	Reads:   []string{osRelease},
+	run:     checkVirtualization,
 }
 
 func checkVirtualization(e *exam) {
@@ -191,9 +274,13 @@ func checkVirtualization(e *exam) {
 		e.warn(wholeHost, "libvirt has no KVM, so VMs are emulated and slow").because("%s", versions).
 			fix("# turn on VT-x or AMD-V in the BIOS, and:", e.install("qemu-system-x86", "qemu-kvm")).reboot()
 	case hasGPU && !e.Libvirt.UEFI:
-		e.warn(wholeHost, "libvirt has no UEFI firmware, which GPUs with large BARs need").because("%s", versions).fix(e.install("ovmf", "edk2-ovmf"))
+		e.warn(wholeHost, "libvirt has no UEFI firmware, which GPUs with large BARs need").
+			because("%s", versions).
+			fix(e.install("ovmf", "edk2-ovmf"))
 	case hasGPU && e.Libvirt.Version < 8_007_000:
-		e.warn(wholeHost, "libvirt is older than 8.7, so it cannot give guests the host's address bits").because("%s", versions).fix("# upgrade the distribution")
+		e.warn(wholeHost, "libvirt is older than 8.7, so it cannot give guests the host's address bits").
+			because("%s", versions).
+			fix("# upgrade the distribution")
 	default:
 		e.pass(wholeHost, "%s", versions)
 	}

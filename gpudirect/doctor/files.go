@@ -7,10 +7,23 @@ import (
 	"strconv"
 	"strings"
 
+	"hydra/internal/host/capture"
+	"hydra/internal/host/software"
 	"hydra/topology"
 )
 
-// files reads the machine's small files. A snapshot must hold each of them.
+// These are parts of Check.Reads that several checks share.
+const (
+	eachFunction     = capture.EachFunction
+	eachPortsCounter = capture.EachPortsCounter
+	// eachInterface starts the name of a file that netFile reads.
+	eachInterface = "{sys/class/," + eachFunction + "}net/*/"
+	// moduleList is what loaded and showsModules read.
+	moduleList = "{sys/module/,proc/modules}"
+)
+
+// files reads the machine's small files. One that is absent or unreadable reads as empty.
+// A check names each file that it reads in Check.Reads.
 type files struct{ root fs.FS }
 
 func (f files) bytes(name string) []byte {
@@ -91,10 +104,11 @@ func (f files) regions(device *topology.Device) (regions []region) {
 	return regions
 }
 
-// logged returns the kernel's latest line about a trouble and, if given, a device.
-func (e *exam) logged(trouble *regexp.Regexp, address string) string {
+// logged returns the latest line of the kernel's log that has this message and this address, or "". An empty
+// address matches any line.
+func (e *exam) logged(message *software.KernelMessage, address string) string {
 	for _, line := range e.Software.KernelLog {
-		if trouble.MatchString(line) && strings.Contains(line, address) {
+		if message.Matches(line) && strings.Contains(line, address) {
 			return "the kernel's log: " + line
 		}
 	}
@@ -103,7 +117,8 @@ func (e *exam) logged(trouble *regexp.Regexp, address string) string {
 
 var digits = regexp.MustCompile(`\d+`)
 
-// older compares versions by their numbers. What has none is not older.
+// older says whether a version comes before the one with the given numbers. A version without numbers does
+// not.
 func older(version string, than ...int) bool {
 	var numbers []int
 	for _, text := range digits.FindAllString(version, len(than)) {

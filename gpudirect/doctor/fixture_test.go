@@ -58,7 +58,8 @@ func (s *server) acs(control uint16) {
 }
 
 func (s *server) bar1(start, size uint64) {
-	s.gpu.Set("resource", fmt.Sprintf("0xa0000000 0xa0ffffff 0x40200\n%#x %#x 0x14220c\n", start, start+size-1)+strings.Repeat(noRegion, 11))
+	bars := fmt.Sprintf("0xa0000000 0xa0ffffff 0x40200\n%#x %#x 0x14220c\n", start, start+size-1)
+	s.gpu.Set("resource", bars+strings.Repeat(noRegion, 11))
 }
 
 func (s *server) port(nic *fakehost.Function, device, name string, value any) {
@@ -76,14 +77,17 @@ func (s *server) addDevices() {
 		}
 	}
 	for name, nic := range map[string]*fakehost.Function{"mlx5_0": s.nic, "mlx5_1": s.far} {
-		nic.Set("resource", "0xb0000000 0xb1ffffff 0x14220c\n"+strings.Repeat(noRegion, 6)+"0xb2000000 0xb9ffffff 0x14220c\n"+strings.Repeat(noRegion, 5))
-		for attribute, value := range map[string]any{"sriov_offset": 2, "sriov_stride": 1, "ari_enabled": 1, "infiniband/" + name + "/board_id": "MT_359"} {
-			nic.Set(attribute, value)
-		}
+		nic.Set("resource", "0xb0000000 0xb1ffffff 0x14220c\n"+strings.Repeat(noRegion, 6)+
+			"0xb2000000 0xb9ffffff 0x14220c\n"+strings.Repeat(noRegion, 5))
+		nic.Set("sriov_offset", 2)
+		nic.Set("sriov_stride", 1)
+		nic.Set("ari_enabled", 1)
+		nic.Set("infiniband/"+name+"/board_id", "MT_359")
 		s.port(nic, name, "counters/symbol_error", 0)
 	}
+	const harmlessRegions = "0x6b000000 0x6bffffff direct-relaxable\n0xfee00000 0xfeefffff msi"
 	for group := range 16 {
-		s.Set(fmt.Sprint("sys/kernel/iommu_groups/", group, "/reserved_regions"), "0x6b000000 0x6bffffff direct-relaxable\n0xfee00000 0xfeefffff msi")
+		s.Set(fmt.Sprint("sys/kernel/iommu_groups/", group, "/reserved_regions"), harmlessRegions)
 	}
 }
 
@@ -112,7 +116,8 @@ func (s *server) addSoftware() {
 }
 
 func (s *server) addFacts() {
-	trusted := func(mac string) vf.Settings { return vf.Settings{MAC: &mac, Trust: new(false)} }
+	untrusted := func(mac string) vf.Settings { return vf.Settings{MAC: &mac, Trust: new(false)} }
+	settings := map[int]vf.Settings{0: untrusted("02:00:00:00:00:01"), 1: untrusted("02:00:00:00:00:02")}
 	s.Facts = host.Facts{
 		Holders: map[string][]vf.Process{},
 		Network: &host.Network{
@@ -121,7 +126,7 @@ func (s *server) addFacts() {
 				{Name: "ens2", Function: s.far.Address, Up: true, Addresses: []string{"10.20.31.1/24"}},
 			},
 			Ports: map[string]*host.Port{
-				s.nic.Address: {Interface: "ens1", VFs: map[int]vf.Settings{0: trusted("02:00:00:00:00:01"), 1: trusted("02:00:00:00:00:02")}},
+				s.nic.Address: {Interface: "ens1", VFs: settings},
 				s.far.Address: {Interface: "ens2"},
 			},
 		},
@@ -130,7 +135,10 @@ func (s *server) addFacts() {
 		s.gpu.Bind("vfio-pci")
 		s.Libvirt = &vm.Inventory{KVM: true, UEFI: true, Version: 10_000_000, Domains: []vm.Domain{{
 			Name: "train", Active: true, FreePorts: new(2), Layout: &vm.Layout{Memory: 8 << 30, Switches: 1, Window: 128 << 30},
-			Functions: []vm.Function{{Address: s.gpu.Address, Live: true, Persistent: true}, {Address: s.nic.VFs[1].Address, Live: true, Persistent: true}},
+			Functions: []vm.Function{
+				{Address: s.gpu.Address, Live: true, Persistent: true},
+				{Address: s.nic.VFs[1].Address, Live: true, Persistent: true},
+			},
 		}}}
 	}
 }
@@ -158,8 +166,7 @@ func (s *server) shareGroup(a, b *fakehost.Function) {
 	s.AddLink(b.Dir+"/iommu_group", "/sys/kernel/iommu_groups/"+path.Base(target))
 }
 
-// examine also shows that a snapshot holds all that the checks read.
-func (s *server) examine(t *testing.T) *Report {
+func (s *server) input(t *testing.T) input {
 	t.Helper()
 	files := s.Without(func(name string) bool {
 		for _, text := range s.removed {
@@ -173,21 +180,30 @@ func (s *server) examine(t *testing.T) *Report {
 	if err != nil {
 		t.Fatal(err)
 	}
-	input := Input{State: &host.State{Topology: hardware, Facts: s.Facts}, Files: files, Software: software.Read(files, true), Role: s.role, Lab: s.lab}
-	report := Examine(input)
+	state := &host.State{Topology: hardware, Facts: s.Facts}
+	return input{State: state, Files: files, Software: software.Read(files, true), Role: s.role, Lab: s.lab}
+}
 
-	snapshot, _ := capture.Record(files)
-	snapshot.Software = input.Software
+// examine returns the server's report. It fails the test if a check reads a file
+// that it does not name, or if a snapshot of the server gives another report.
+func (s *server) examine(t *testing.T) *Report {
+	t.Helper()
+	in := s.input(t)
+	report, complaints := watchedReport(in)
+	for _, complaint := range complaints {
+		t.Error(complaint)
+	}
+
+	snapshot, _ := capture.Record(in.Files, snapshotFiles()...)
+	snapshot.Software = in.Software
 	snapshot.Facts, _ = json.Marshal(s.Facts)
 	var saved bytes.Buffer
 	_ = snapshot.Write(&saved)
-	opened, err := capture.Open("-", &saved)
+	ofSnapshot, err := Diagnose(t.Context(), Options{From: "-", Stdin: &saved, Role: s.role, Lab: s.lab})
 	if err != nil {
 		t.Fatal(err)
 	}
-	input.State, _ = opened.State()
-	input.Files, input.Software = opened.Files, opened.Installed()
-	if diff := cmp.Diff(report, Examine(input)); diff != "" {
+	if diff := cmp.Diff(report, ofSnapshot); diff != "" {
 		t.Errorf("the report (-on the machine +on its snapshot):\n%s", diff)
 	}
 	return report

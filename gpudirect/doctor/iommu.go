@@ -6,26 +6,22 @@ import (
 	"slices"
 	"strings"
 
-	"hydra/internal/base/problem"
 	"hydra/internal/host/software"
 	"hydra/topology"
 	"hydra/vf"
 )
 
-func checkLab(e *exam) {
-	if e.Lab == nil {
-		return
-	} else if e.Lab.Obstacle == nil {
-		e.pass(e.Lab.Name, "its plan finds no obstacle")
-		return
-	}
-	_, fix, _ := strings.Cut(e.Lab.Obstacle.Error(), "fix: ")
-	e.fail(e.Lab.Name, "the lab cannot be brought up here").because("%s", problem.Cause(e.Lab.Obstacle)).fix(comment(cmp.Or(fix, "see `hydra plan`")))
+// assignable returns the devices that could be given to a guest: GPUs, and NICs with RDMA or SR-IOV.
+func (e *exam) assignable() []*topology.Device {
+	return slices.Concat(e.gpus, only(e.nics, func(nic *topology.Device) bool { return nic.SRIOV != nil || e.hasRDMA(nic) }))
 }
 
-// passable is what could go to a guest: GPUs, and NICs with RDMA or SR-IOV.
-func (e *exam) passable() []*topology.Device {
-	return slices.Concat(e.gpus, only(e.nics, func(nic *topology.Device) bool { return nic.SRIOV != nil || e.hasRDMA(nic) }))
+var iommuCheck = Check{
+	Code:    "iommu-active",
+	Passes:  "the IOMMU is on",
+	Symptom: "vfio-pci fails to probe with `error -22`",
+	Reads:   []string{"sys/firmware/acpi/tables/", "proc/cmdline", osRelease},
+	run:     checkIOMMU,
 }
 
 func checkIOMMU(e *exam) {
@@ -35,8 +31,9 @@ func checkIOMMU(e *exam) {
 	if e.Topology.CPU.Vendor == "AuthenticAMD" || slices.Contains(tables, "IVRS") {
 		arguments = "iommu=pt"
 	}
+	describesIOMMU := func(table string) bool { return table == "DMAR" || table == "IVRS" || table == "IORT" }
 	switch on := e.Topology.IOMMU; {
-	case e.Role == Guest || (e.Role == Hypervisor && len(e.passable()) == 0 && (on == nil || !*on)):
+	case e.Role == Guest || (e.Role == Hypervisor && len(e.assignable()) == 0 && (on == nil || !*on)):
 		e.add(Pass, wholeHost, "no IOMMU is needed here").because("this machine has no device to give to a VM")
 	case on == nil:
 		e.unknown(wholeHost, e.lacks(topology.FactIOMMU))
@@ -44,12 +41,18 @@ func checkIOMMU(e *exam) {
 		e.pass(wholeHost, "devices have IOMMU groups")
 	case e.Role == BareMetal:
 		e.add(Pass, wholeHost, "the IOMMU is off, which suits bare metal; VMs could get no devices").because("there are no IOMMU groups")
-	case len(tables) > 0 && !slices.ContainsFunc(tables, func(name string) bool { return name == "DMAR" || name == "IVRS" || name == "IORT" }):
-		e.fail(wholeHost, summary).because("there are no IOMMU groups, and the firmware offers no DMAR or IVRS table").fix("# turn on VT-d or AMD-Vi in the BIOS").reboot()
+	case len(tables) > 0 && !slices.ContainsFunc(tables, describesIOMMU):
+		e.fail(wholeHost, summary).
+			because("there are no IOMMU groups, and the firmware offers no DMAR or IVRS table").
+			fix("# turn on VT-d or AMD-Vi in the BIOS").reboot()
 	case strings.Contains(cmdline, "iommu=on"):
-		e.fail(wholeHost, summary).because("there are no IOMMU groups, although the kernel's command line asks for them").fix("# turn on VT-d or AMD-Vi in the BIOS").reboot()
+		e.fail(wholeHost, summary).
+			because("there are no IOMMU groups, although the kernel's command line asks for them").
+			fix("# turn on VT-d or AMD-Vi in the BIOS").reboot()
 	case strings.Contains(cmdline, "iommu=off"):
-		e.fail(wholeHost, summary).because("the kernel's command line is: %s", cmdline).fix("# remove iommu=off, intel_iommu=off or amd_iommu=off from it").reboot()
+		e.fail(wholeHost, summary).
+			because("the kernel's command line is: %s", cmdline).
+			fix("# remove iommu=off, intel_iommu=off or amd_iommu=off from it").reboot()
 	default:
 		e.fail(wholeHost, summary).because("there are no IOMMU groups; the kernel's command line is: %s", cmp.Or(cmdline, "not shown")).
 			fix("# check that VT-d or AMD-Vi is on in the BIOS, and:", e.kernelArguments(arguments)).reboot()
@@ -58,6 +61,15 @@ func checkIOMMU(e *exam) {
 
 func groupFile(device *topology.Device, name string) string {
 	return fmt.Sprintf("sys/kernel/iommu_groups/%d/%s", *device.IOMMUGroup, name)
+}
+
+var iommuModeCheck = Check{
+	Code:    "iommu-mode",
+	Passes:  "the IOMMU does not translate the NIC's transfers",
+	Symptom: "Hangs; `IO_PAGE_FAULT`",
+	Roles:   []Role{BareMetal},
+	Reads:   []string{"sys/kernel/iommu_groups/*/type", gpuModelFile, osRelease},
+	run:     checkIOMMUMode,
 }
 
 func checkIOMMUMode(e *exam) {
@@ -83,10 +95,18 @@ func (e *exam) judgeIOMMUMode(nic *topology.Device) {
 	// Grace reaches its GPU's memory through the IOMMU by design.
 	case strings.HasPrefix(mode, "DMA") && e.Topology.CPU.Arch != "aarch64":
 		e.warn(wholeHost, "the IOMMU translates the NIC's transfers, which can hang or slow GPUDirect").
-			because("the NIC's group is of the type %s\n%s", mode, e.logged(software.PageFault, "")).fix(e.kernelArguments("iommu=pt")).reboot()
+			because("the NIC's group is of the type %s\n%s", mode, e.logged(software.PageFault, "")).
+			fix(e.kernelArguments("iommu=pt")).reboot()
 	default:
 		e.pass(wholeHost, "the NIC's group is of the type %s", mode)
 	}
+}
+
+var groupsCheck = Check{
+	Code:    "iommu-group",
+	Passes:  "each device has an IOMMU group of its own",
+	Symptom: "`group N is not viable`",
+	run:     checkGroups,
 }
 
 func checkGroups(e *exam) {
@@ -96,7 +116,7 @@ func checkGroups(e *exam) {
 			members[*device.IOMMUGroup] = append(members[*device.IOMMUGroup], device)
 		}
 	}
-	for _, device := range e.passable() {
+	for _, device := range e.assignable() {
 		switch {
 		case e.Topology.IOMMU == nil:
 			e.unknown(wholeHost, e.lacks(topology.FactIOMMU))
@@ -108,39 +128,47 @@ func checkGroups(e *exam) {
 	}
 }
 
-// judgeGroup judges a PF by its VFs, unless it has no SR-IOV or goes whole.
+// judgeGroup reports whether a device can be given to a VM without the rest of its IOMMU group. For a NIC
+// whose VFs are what guests get, it judges the VFs.
 func (e *exam) judgeGroup(device *topology.Device, members map[int][]*topology.Device) {
 	given := device
 	byVFs := e.goesByVFs(device)
 	for _, function := range vfsOf(device) {
-		// One that shares its group speaks for them all.
-		if byVFs && function.IOMMUGroup != nil && (given == device || len(members[*function.IOMMUGroup]) > len(members[*given.IOMMUGroup])) {
+		if !byVFs || function.IOMMUGroup == nil {
+			continue
+		}
+		// The VF with the largest group stands for all of them.
+		if given == device || len(members[*function.IOMMUGroup]) > len(members[*given.IOMMUGroup]) {
 			given = function
 		}
 	}
 	group := *given.IOMMUGroup
-	var strangers, companions []string
+	var otherCards, sameCard []string
 	for _, other := range members[group] {
 		switch free := other.Driver == "" || other.Driver == "pci-stub" || vf.IsVFIO(other.Driver); {
 		case other == given || other.Kind == topology.KindBridge || (vf.IsVFIO(given.Driver) && free):
 		case given == device && other.Card() == device.Card():
 			if vf.IsVFIO(given.Driver) {
-				companions = append(companions, other.Address)
+				sameCard = append(sameCard, other.Address)
 			}
 		default:
-			strangers = append(strangers, other.Address)
+			otherCards = append(otherCards, other.Address)
 		}
 	}
 	subject := fmt.Sprint("group ", group)
 	const useACS = "# turn on ACS in the BIOS, or move the card to a slot whose port has ACS"
 	switch {
-	case len(strangers) > 0:
-		e.fail(device.Address, "a device shares its IOMMU group, so it cannot go to a VM alone").because("%s is in %s with %s", given.Address, subject, some(strangers)).fix(useACS).reboot()
-	case byVFs && given == device && slices.Contains(members[group], device.Parent):
+	case len(otherCards) > 0:
 		e.fail(device.Address, "a device shares its IOMMU group, so it cannot go to a VM alone").
-			because("%s is in %s with its port %s, which has no ACS, so its VFs would be too", device.Address, subject, device.Parent.Address).fix(useACS).reboot()
-	case len(companions) > 0:
-		for _, address := range companions {
+			because("%s is in %s with %s", given.Address, subject, some(otherCards)).
+			fix(useACS).reboot()
+	case byVFs && given == device && slices.Contains(members[group], device.Parent):
+		port := device.Parent.Address
+		e.fail(device.Address, "a device shares its IOMMU group, so it cannot go to a VM alone").
+			because("%s is in %s with its port %s, which has no ACS, so its VFs would be too", device.Address, subject, port).
+			fix(useACS).reboot()
+	case len(sameCard) > 0:
+		for _, address := range sameCard {
 			e.fail(address, "another function of a card on vfio-pci still has a host driver, so its group is not viable").
 				because("%s is in %s with %s", address, subject, device.Address).
 				fix("sudo virsh nodedev-detach pci_" + strings.NewReplacer(":", "_", ".", "_").Replace(address))
@@ -150,20 +178,32 @@ func (e *exam) judgeGroup(device *topology.Device, members map[int][]*topology.D
 	}
 }
 
+// goesByVFs says whether guests would get a device's VFs, and not the device itself.
 func (e *exam) goesByVFs(device *topology.Device) bool {
 	return device.SRIOV != nil && !vf.IsVFIO(device.Driver) && !e.goesWhole(device)
 }
 
+// goesWhole says whether the lab gives a guest the NIC itself.
 func (e *exam) goesWhole(nic *topology.Device) bool {
 	return e.isPlaced() && slices.ContainsFunc(e.Lab.Uses, func(use Use) bool { return use.Whole && use.NIC == nic.Address })
 }
 
+var reservedRegionsCheck = Check{
+	Code:    "reserved-region",
+	Passes:  "the firmware reserves no memory for the devices",
+	Symptom: "`ineligible for IOMMU domain attach`",
+	Roles:   []Role{Hypervisor},
+	Reads:   []string{"sys/kernel/iommu_groups/*/reserved_regions"},
+	up:      upRefuses,
+	run:     checkReservedRegions,
+}
+
 func checkReservedRegions(e *exam) {
-	for _, device := range e.passable() {
+	for _, device := range e.assignable() {
 		given := device
 		if e.goesByVFs(device) {
 			if len(vfsOf(device)) == 0 {
-				continue // firmware reserves for the PF, not for its VFs
+				continue // a region of the PF does not concern its VFs
 			}
 			given = vfsOf(device)[0]
 		}
@@ -172,21 +212,32 @@ func checkReservedRegions(e *exam) {
 		}
 		name, evidence := groupFile(given, "reserved_regions"), e.logged(software.NeedsIdentity, given.Address)
 		for line := range strings.Lines(e.text(name)) {
-			// direct-relaxable does no harm.
-			if line = strings.TrimSpace(line); strings.HasSuffix(line, " direct") {
+			line = strings.TrimSpace(line)
+			// A region of the type direct-relaxable does not keep a device from a VM.
+			if strings.HasSuffix(line, " direct") {
 				evidence = "/" + name + " has " + line
 			}
 		}
 		switch {
 		case evidence != "":
-			e.fail(device.Address, "the firmware reserves memory for a device, so the kernel will not give it to a VM").because("%s", evidence).
-				fix("# update the BIOS, or turn off its monitoring of that slot (HPE: Shared Memory features); otherwise use another device").reboot()
+			e.fail(device.Address, "the firmware reserves memory for a device, so the kernel will not give it to a VM").
+				because("%s", evidence).
+				fix("# update the BIOS, or turn off its monitoring of that slot (HPE: Shared Memory features); " +
+					"otherwise use another device").reboot()
 		case !e.exists(name):
 			e.unknown(device.Address, e.absent("sys/kernel/iommu_groups/*/reserved_regions"))
 		default:
 			e.pass(device.Address, "its group has no direct region")
 		}
 	}
+}
+
+var gpuHoldersCheck = Check{
+	Code:    "gpu-held",
+	Passes:  "nothing on the host has the GPU open",
+	Symptom: "Unbinding hangs; `non-zero usage count`",
+	Roles:   []Role{Hypervisor},
+	run:     checkGPUHolders,
 }
 
 func checkGPUHolders(e *exam) {
@@ -206,7 +257,9 @@ func checkGPUHolders(e *exam) {
 				} else if strings.HasPrefix(holder.Name, "nvidia-persist") {
 					fix = "sudo systemctl stop nvidia-persistenced"
 				}
-				e.warn(gpu.Address, "the GPU is in use on the host, and unbinding it now would hang").because("%s has it open", holder).fix("# when its work may end:", fix)
+				e.warn(gpu.Address, "the GPU is in use on the host, and unbinding it now would hang").
+					because("%s has it open", holder).
+					fix("# when its work may end:", fix)
 			}
 		}
 	}

@@ -13,16 +13,20 @@ import (
 // Verdict predicts how data would move between a GPU and a NIC.
 type Verdict string
 
-// The verdicts.
 const (
-	DMABUF     Verdict = "dmabuf"
-	Peermem    Verdict = "peermem"
+	// DMABUF means GPUDirect RDMA, with GPU memory registered by DMA-BUF.
+	DMABUF Verdict = "dmabuf"
+	// Peermem means GPUDirect RDMA, with GPU memory registered by nvidia-peermem.
+	Peermem Verdict = "peermem"
+	// HostStaged means that data is copied through host memory.
 	HostStaged Verdict = "host-staged"
-	Undecided  Verdict = "unknown"
+	// Undecided means that something which decides it cannot be seen, or must be fixed first.
+	Undecided Verdict = "unknown"
 )
 
-// Pair is a GPU and a NIC.
+// Pair is the prediction for one GPU with one NIC.
 type Pair struct {
+	// Host is set in a report on several hosts.
 	Host    string        `json:"host,omitempty"`
 	GPU     string        `json:"gpu"`
 	NIC     string        `json:"nic"`
@@ -36,15 +40,17 @@ type Pair struct {
 type pair struct {
 	gpu, nic *topology.Device
 	topology.Route
-	// nearest pairs are those whose path is checked; best is one of them.
+	// nearest marks the pairs whose path is checked, and best the one that the GPU would use.
 	nearest, best bool
 }
 
+// pairUp pairs every GPU with every NIC or, for a lab that is placed, with the NICs that the lab gives it.
 func (e *exam) pairUp() (pairs []*pair) {
 	for _, gpu := range e.gpus {
 		var own []*pair
 		for _, nic := range e.nics {
-			if !e.isPlaced() || slices.ContainsFunc(e.Lab.Uses, func(use Use) bool { return use.GPU == gpu.Address && use.NIC == nic.Address }) {
+			joinsThem := func(use Use) bool { return use.GPU == gpu.Address && use.NIC == nic.Address }
+			if !e.isPlaced() || slices.ContainsFunc(e.Lab.Uses, joinsThem) {
 				own = append(own, &pair{gpu: gpu, nic: nic, Route: topology.RouteBetween(gpu, nic)})
 			}
 		}
@@ -53,13 +59,16 @@ func (e *exam) pairUp() (pairs []*pair) {
 		}
 		best := slices.MinFunc(own, func(a, b *pair) int { return slices.Compare(e.rank(a), e.rank(b)) })
 		for _, p := range own {
-			p.best, p.nearest = p == best || e.isPlaced(), e.isPlaced() || slices.Equal(e.rank(p)[:2], e.rank(best)[:2])
+			p.best = e.isPlaced() || p == best
+			p.nearest = e.isPlaced() || slices.Equal(e.rank(p)[:2], e.rank(best)[:2])
 		}
 		pairs = append(pairs, own...)
 	}
 	return pairs
 }
 
+// rank orders a GPU's pairs, lowest first: by whether the NIC has RDMA, by distance, by whether it has an
+// active port, and by bandwidth.
 func (e *exam) rank(p *pair) []int {
 	rank := []int{1, p.Path.Distance(), 1, 0}
 	if e.hasRDMA(p.nic) {
@@ -76,19 +85,20 @@ func (e *exam) rank(p *pair) []int {
 
 func isActive(port topology.RDMAPort) bool { return port.State == "ACTIVE" }
 
-// isRelied says whether a GPU would use this NIC.
+// isRelied says whether some GPU would use this NIC.
 func (e *exam) isRelied(nic *topology.Device) bool {
 	return e.hasRDMA(nic) && slices.ContainsFunc(e.pairs, func(p *pair) bool { return p.best && p.nic == nic })
 }
 
-// candidates are the nearest pairs whose GPU is not ruled out.
+// candidates returns the nearest pairs, except those whose GPU has no GPUDirect RDMA.
 func (e *exam) candidates() []*pair {
 	return only(e.pairs, func(p *pair) bool { return p.nearest && !e.classOf(p.gpu).LacksGPUDirect() })
 }
 
+// judgePairs gives each pair its verdict, once all checks have run.
 func (e *exam) judgePairs() []Pair {
 	pairs := []Pair{}
-	e.troubles = only(e.notes, func(n *note) bool { return n.Status == Fail || n.Status == Warn })
+	e.problems = only(e.notes, func(n *note) bool { return n.isProblem() })
 	for _, p := range e.pairs {
 		verdict, reason := e.predict(p)
 		pairs = append(pairs, Pair{GPU: p.gpu.Address, NIC: p.nic.Address, Path: p.Path, Verdict: verdict, Reason: reason, Best: p.best})
@@ -96,6 +106,7 @@ func (e *exam) judgePairs() []Pair {
 	return pairs
 }
 
+// predict returns a pair's verdict, and the reason for it.
 func (e *exam) predict(p *pair) (Verdict, string) {
 	class := e.classOf(p.gpu)
 	switch {
@@ -128,20 +139,26 @@ func (e *exam) predict(p *pair) (Verdict, string) {
 	case !dmabuf.open:
 		verdict = Peermem
 	}
-	codes, blocked := e.troublesOf(p)
-	if blocked {
+	codes, blocked := e.problemsOf(p)
+	// The check rdma-driver only warns on a hypervisor, and says nothing about the ports of a bond.
+	lacksRDMADevice := e.Topology.RDMASupport(p.nic) == topology.RDMADriverMissing
+	if blocked || lacksRDMADevice {
 		verdict = Undecided
 	}
-	if len(codes) > 0 {
+	switch {
+	case len(codes) > 0:
 		return verdict, "see " + strings.Join(codes, ", ")
+	case lacksRDMADevice:
+		return verdict, "this NIC has no RDMA device"
 	}
 	return verdict, ""
 }
 
-// isFar believes a guest's NCCL topology file, as NCCL does.
+// isFar says whether a pair is too far apart for NCCL to use GPUDirect. Like NCCL, it prefers a guest's
+// topology file to the PCIe tree.
 func (e *exam) isFar(p *pair) bool {
-	if e.described != nil {
-		if gpu, nic := e.described.Device(p.gpu.Address), e.described.Device(p.nic.Address); gpu != nil && nic != nil {
+	if e.ncclTopology != nil {
+		if gpu, nic := e.ncclTopology.Device(p.gpu.Address), e.ncclTopology.Device(p.nic.Address); gpu != nil && nic != nil {
 			near := topology.RouteBetween(gpu, nic).NCCLNearEnough
 			return near != nil && !*near
 		}
@@ -149,33 +166,40 @@ func (e *exam) isFar(p *pair) bool {
 	return p.NCCLNearEnough != nil && !*p.NCCLNearEnough
 }
 
+// ncclTopologyFile is the default of NCCL_TOPO_FILE, /var/run being a link to /run.
 const ncclTopologyFile = "run/nvidia-topologyd/virtualTopology.xml"
 
 func (e *exam) hasNCCLTopology() bool { return e.Role == Guest && e.exists(ncclTopologyFile) }
 
+// isForGuests says whether a guest's driver would run the GPU, and not this machine's.
 func (e *exam) isForGuests(gpu *topology.Device) bool {
 	return e.Role == Hypervisor && (e.Lab != nil || gpu.Driver != "nvidia")
 }
 
-// troublesOf also says whether one of them keeps the pair from doing any RDMA.
-func (e *exam) troublesOf(p *pair) (codes []string, blocked bool) {
+// problemsOf returns the codes of the failures and warnings that concern a pair, and whether one of them keeps
+// the pair from doing any RDMA.
+func (e *exam) problemsOf(p *pair) (codes []string, blocked bool) {
 	hostWide := []string{"memlock", "nccl-peermem", "iommu-mode", "gpu-driver"}
 	blocking := []string{"gpu-reset", "gpu-bars", "gpu-driver", "rdma-driver", "providers", "pf-up", "port-state"}
-	for _, n := range e.troubles {
+	for _, n := range e.problems {
 		onPath := slices.ContainsFunc(p.Bridges, func(bridge *topology.Device) bool { return bridge.Address == n.Subject })
-		if n.Subject == p.gpu.Address || n.Subject == p.nic.Address || onPath || (n.Subject == wholeHost && slices.Contains(hostWide, n.Code)) {
-			codes, blocked = append(codes, n.Code), blocked || (n.Status == Fail && slices.Contains(blocking, n.Code))
+		onHost := n.Subject == wholeHost && slices.Contains(hostWide, n.Code)
+		if n.Subject == p.gpu.Address || n.Subject == p.nic.Address || onPath || onHost {
+			codes = append(codes, n.Code)
+			blocked = blocked || (n.Status == Fail && slices.Contains(blocking, n.Code))
 		}
 	}
 	return slices.Compact(codes), blocked
 }
 
+// summary answers in a sentence or two whether GPUDirect would work.
 func (e *exam) summary(report *Report) string {
 	counts := map[Verdict]int{}
 	best := only(report.Pairs, func(p Pair) bool { return p.Best })
 	for _, p := range best {
 		counts[p.Verdict]++
 	}
+	total := text.Count(len(best), "pair")
 	direct := counts[DMABUF] + counts[Peermem]
 	suited := len(only(e.pairs, func(p *pair) bool {
 		return p.best && counts[Undecided] > 0 && e.hasRDMA(p.nic) && isSwitched(p) && e.classOf(p.gpu) == topology.GPUCapable
@@ -185,9 +209,9 @@ func (e *exam) summary(report *Report) string {
 	const softRoCE = " SoftRoCE gives RDMA in software on any interface: run `hydra softroce up`, or bring a lab up."
 	switch {
 	case len(lacking) > 0 && len(lacking) == len(e.gpus) && noRDMA:
-		return e.noGPUDirect(lacking[0]) + ", and there is no RDMA NIC." + softRoCE
+		return e.whyNoGPUDirect(lacking[0]) + ", and there is no RDMA NIC." + softRoCE
 	case len(lacking) > 0 && len(lacking) == len(e.gpus):
-		return e.noGPUDirect(lacking[0]) + ". RDMA through host memory still works."
+		return e.whyNoGPUDirect(lacking[0]) + ". RDMA through host memory still works."
 	case noRDMA && len(e.gpus) == 0:
 		return "There is no GPU and no RDMA NIC, so GPUDirect does not apply." + softRoCE
 	case noRDMA:
@@ -195,13 +219,13 @@ func (e *exam) summary(report *Report) string {
 	case len(e.gpus) == 0:
 		return "There is no GPU, so GPUDirect does not apply. RDMA through host memory needs none, and SoftRoCE needs no RDMA NIC either."
 	case direct > 0 && report.Count(Fail) > 0:
-		return fmt.Sprintf("The drivers allow GPUDirect on %d of %s, but see the failures below.", direct, text.Count(len(best), "pair"))
+		return fmt.Sprintf("The drivers allow GPUDirect on %d of %s, but see the failures below.", direct, total)
 	case direct > 0:
-		return fmt.Sprintf("GPUDirect should work on %d of %s. That is a prediction, not a measurement.", direct, text.Count(len(best), "pair"))
+		return fmt.Sprintf("GPUDirect should work on %d of %s. That is a prediction, not a measurement.", direct, total)
 	case counts[Undecided] > 0 && report.Count(Fail) > 0:
 		return "Whether GPUDirect works cannot be told until the failures below are mended."
 	case suited > 0:
-		return fmt.Sprintf("The hardware suits GPUDirect on %d of %s; whether the drivers do cannot be told from here.", suited, text.Count(len(best), "pair"))
+		return fmt.Sprintf("The hardware suits GPUDirect on %d of %s; whether the drivers do cannot be told from here.", suited, total)
 	case counts[Undecided] > 0 || len(best) == 0:
 		return "Whether GPUDirect works cannot be told from here."
 	}

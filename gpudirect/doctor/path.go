@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"hydra/internal/base/optional"
 	"hydra/topology"
 )
 
@@ -13,7 +14,16 @@ const (
 	isolation = topology.ACSSourceValidation | redirect | topology.ACSUpstreamForwarding
 )
 
+// isSwitched says whether a pair's traffic stays below the root complex.
 func isSwitched(p *pair) bool { return p.Path == topology.PIX || p.Path == topology.PXB }
+
+var distanceCheck = Check{
+	Code:    "gpu-nic-path",
+	Passes:  "each GPU shares a PCIe switch with an RDMA NIC",
+	Symptom: "Half the speed, or NCCL stages through host memory",
+	Reads:   []string{gpuModelFile, ncclTopologyFile},
+	run:     checkDistance,
+}
 
 func checkDistance(e *exam) {
 	for _, p := range e.candidates() {
@@ -23,10 +33,15 @@ func checkDistance(e *exam) {
 		case isEFA(p.nic):
 			e.unknown(p.gpu.Address, "AWS gives NCCL a topology of its own, through NCCL_TOPO_FILE")
 		case far && e.Role == Guest:
-			e.warn(p.gpu.Address, "this guest shows no PCIe switch between the GPU and a NIC, so NCCL stages through host memory").because("%s", evidence).
-				fix("# if the host has one, make the VM with `hydra up`, which mirrors it; or override NCCL:", "export NCCL_NET_GDR_LEVEL=SYS")
+			e.warn(p.gpu.Address, "this guest shows no PCIe switch between the GPU and a NIC, so NCCL stages through host memory").
+				because("%s", evidence).
+				fix(
+					"# if the host has one, make the VM with `hydra up`, which mirrors it; or override NCCL:",
+					"export NCCL_NET_GDR_LEVEL=SYS",
+				)
 		case far:
-			e.warn(p.gpu.Address, "the GPU shares no PCIe switch with an RDMA NIC, so NCCL stages through host memory").because("%s", evidence).
+			e.warn(p.gpu.Address, "the GPU shares no PCIe switch with an RDMA NIC, so NCCL stages through host memory").
+				because("%s", evidence).
 				fix("# move the cards under one switch; or override NCCL, at perhaps half the speed:", "export NCCL_NET_GDR_LEVEL=SYS")
 		case p.NCCLNearEnough == nil && !e.hasNCCLTopology():
 			e.unknown(p.gpu.Address, cmp.Or(e.lacks(topology.FactTree), "the source does not show the PCIe tree"))
@@ -36,8 +51,17 @@ func checkDistance(e *exam) {
 	}
 }
 
-// checkACS looks only at the switches between a pair. Other ports carry none of
-// its traffic, and without a switch it goes through the root complex anyway.
+var acsCheck = Check{
+	Code:    "acs-path",
+	Passes:  "ACS suits the role on the ports between GPU and NIC",
+	Symptom: "`error 4`, `vendor err 81`; half the speed or less",
+	Reads:   []string{gpuModelFile},
+	up:      upNotes,
+	run:     checkACS,
+}
+
+// checkACS judges ACS on the switch ports between each GPU and its nearest NICs. Other ports carry none of
+// their traffic, and without a switch that traffic goes through the root complex anyway.
 func checkACS(e *exam) {
 	seen, pairs := map[*topology.Device]bool{}, e.candidates()
 	if e.Role == Hypervisor { // isolation matters whatever the GPU
@@ -68,44 +92,62 @@ func checkACS(e *exam) {
 	}
 }
 
+// judgeACS compares a port's ACS with what the role needs: redirect off on bare metal, and isolation with
+// Direct Translated on a hypervisor.
 func (e *exam) judgeACS(port *topology.Device, forGPUDirect bool) {
 	if port.ACS == nil && !port.CapabilitiesKnown {
 		e.unknown(port.Address, cmp.Or(e.lacks(topology.FactCapabilities), "reading ACS takes root"))
 		return
-	} else if port.ACS == nil {
+	}
+	if port.ACS == nil {
 		e.pass(port.Address, "%s has no ACS", port.Address)
 		return
 	}
 	have, supported := port.ACS.Enabled, port.ACS.Supported
-	change := func(n *note, set, unset topology.ACSFlags) {
-		n.because("%s has ACS control 0x%04x", port.Address, have).repair(Repair{Kind: SetACS, Target: port.Address, Set: set, Clear: unset}).
-			fixEach(fmt.Sprintf("sudo setpci -s $d ECAP_ACS+6.w=%04x:%04x", set, set|unset)).fix("# that lasts until a reboot; `sudo hydra doctor --fix --persist` keeps it")
+	offerRepair := func(n *note, set, unset topology.ACSFlags) {
+		n.because("%s has ACS control 0x%04x", port.Address, have).
+			repair(Repair{Kind: SetACS, Target: port.Address, Set: set, Clear: unset}).
+			fixEach(fmt.Sprintf("sudo setpci -s $d ECAP_ACS+6.w=%04x:%04x", set, set|unset)).
+			fix("# that lasts until a reboot; `sudo hydra doctor --fix --persist` keeps it")
 	}
 	switch direct := supported & topology.ACSDirectTranslated; {
 	case e.Role == BareMetal && have&redirect != 0 && e.passesThrough() != "":
-		e.fail(port.Address, "ACS sends the traffic between GPU and NIC up through the root complex").because("%s has ACS control 0x%04x", port.Address, have).
+		e.fail(port.Address, "ACS sends the traffic between GPU and NIC up through the root complex").
+			because("%s has ACS control 0x%04x", port.Address, have).
 			fix(comment("ACS redirect stays on, since it isolates guests, and " + e.passesThrough() + "; use --role hypervisor"))
 	case e.Role == BareMetal && have&redirect != 0:
-		change(e.fail(port.Address, "ACS sends the traffic between GPU and NIC up through the root complex"), 0, redirect)
+		offerRepair(e.fail(port.Address, "ACS sends the traffic between GPU and NIC up through the root complex"), 0, redirect)
 	case e.Role == BareMetal:
 		e.pass(port.Address, "redirect is off")
 	case e.Topology.IOMMU != nil && !*e.Topology.IOMMU:
 		// The kernel turns ACS on with the IOMMU.
 	case have&isolation != supported&isolation:
-		change(e.fail(port.Address, "ACS is off on the path, so guests are not isolated and their transfers can go astray"), isolation|topology.ACSDirectTranslated, 0)
+		const summary = "ACS is off on the path, so guests are not isolated and their transfers can go astray"
+		offerRepair(e.fail(port.Address, summary), isolation|topology.ACSDirectTranslated, 0)
 	case !forGPUDirect:
 		e.pass(port.Address, "ACS control is 0x%04x", have)
 	case have&topology.ACSTranslationBlocking != 0:
-		e.warn(port.Address, "ACS blocks translated requests, so guests' traffic detours through the root complex").because("%s has ACS control 0x%04x", port.Address, have).
+		e.warn(port.Address, "ACS blocks translated requests, so guests' traffic detours through the root complex").
+			because("%s has ACS control 0x%04x", port.Address, have).
 			fix("# the kernel sets that for pci=noats, and on ports that it does not trust; hydra will not clear it").reboot()
 	case direct != 0 && have&direct == 0:
-		change(e.warn(port.Address, "Direct Translated is off, so guests' traffic detours through the root complex"), direct, 0)
+		offerRepair(e.warn(port.Address, "Direct Translated is off, so guests' traffic detours through the root complex"), direct, 0)
 	case direct == 0 && have&redirect != 0:
 		e.warn(port.Address, "the switch has no Direct Translated, so guests' traffic detours through the root complex").
-			because("%s supports ACS 0x%04x", port.Address, supported).fix("# keep ACS on; only bare metal can go direct on this switch").unfixable()
+			because("%s supports ACS 0x%04x", port.Address, supported).
+			fix("# keep ACS on; only bare metal can go direct on this switch").unfixable()
 	default:
 		e.pass(port.Address, "ACS control is 0x%04x", have)
 	}
+}
+
+var atsCheck = Check{
+	Code:    "ats",
+	Passes:  "the NIC uses ATS",
+	Symptom: "Guests get a fraction of the host's speed",
+	Reads:   []string{gpuModelFile},
+	up:      upNotes,
+	run:     checkATS,
 }
 
 func checkATS(e *exam) {
@@ -113,7 +155,8 @@ func checkATS(e *exam) {
 		switch nic := p.nic; {
 		case !e.hasRDMA(nic) || (e.Role == Hypervisor && !isSwitched(p)):
 		case e.Role == Guest:
-			e.unknown(nic.Address, "a guest cannot see whether the host uses ATS").fix("# on the host:", "sudo hydra doctor --role hypervisor")
+			e.unknown(nic.Address, "a guest cannot see whether the host uses ATS").
+				fix("# on the host:", "sudo hydra doctor --role hypervisor")
 		case nic.ATS == nil && !nic.CapabilitiesKnown:
 			e.unknown(nic.Address, cmp.Or(e.lacks(topology.FactCapabilities), "reading ATS takes root"))
 		case e.Role == BareMetal:
@@ -133,6 +176,15 @@ func checkATS(e *exam) {
 	}
 }
 
+var linksCheck = Check{
+	Code:    "pcie-link",
+	Passes:  "PCIe links have their full width",
+	Symptom: "Half or a quarter of the speed",
+	Reads:   []string{gpuModelFile},
+	up:      upNotes,
+	run:     checkLinks,
+}
+
 func checkLinks(e *exam) {
 	devices := slices.Concat(e.gpus, e.hcas)
 	if e.Role != Guest { // a guest's switches are emulated
@@ -148,37 +200,46 @@ func checkLinks(e *exam) {
 	}
 }
 
-// judgeLink ignores the speed of a GPU's link, which drops when it is idle.
+// judgeLink compares a device's PCIe link with what the device and its slot can do. It ignores the current
+// speed of a GPU's link, which drops when the GPU is idle.
 func (e *exam) judgeLink(device *topology.Device) {
-	now, most := device.Link, device.MaxLink
-	if now == nil || most == nil || now.Width == nil || most.Width == nil {
+	now, capable := device.Link, device.MaxLink
+	if now == nil || capable == nil || now.Width == nil || capable.Width == nil {
 		e.unknown(device.Address, cmp.Or(e.lacks(topology.FactLinks), "the source does not show the link's width and what it could be"))
 		return
 	}
-	slot := most
+	slot := capable
 	if parent := device.Parent; e.Role != Guest && parent != nil && parent.MaxLink != nil && parent.MaxLink.Width != nil {
 		slot = parent.MaxLink
 	}
-	evidence := fmt.Sprintf("%s runs x%d at %g GT/s, and can do x%d at %g GT/s", device.Address, *now.Width, *now.Speed, *most.Width, *most.Speed)
+	evidence := fmt.Sprintf("%s runs x%d at %g GT/s, and can do x%d at %g GT/s",
+		device.Address, *now.Width, *now.Speed, *capable.Width, *capable.Speed)
 	switch isNIC := device.Kind == topology.KindNIC; {
-	case *now.Width < min(*most.Width, *slot.Width):
+	case *now.Width < min(*capable.Width, *slot.Width):
 		e.warn(device.Address, "a PCIe link has trained to fewer lanes than both its ends have").because("%s", evidence).
 			fix("# reseat the card and its riser, and check the slot's bifurcation in the BIOS").reboot()
-	case *now.Width < *most.Width && device.Kind != topology.KindBridge:
-		e.warn(device.Address, "a card is in a slot with fewer lanes than it has").because("%s", evidence).fix("# move it to a wider slot").reboot()
-	case device.Kind == topology.KindGPU && 2**slot.Speed < *most.Speed:
-		e.warn(device.Address, "a GPU is in a slot that is two or more generations slower").because("%s; its port can do %g GT/s", evidence, *slot.Speed).fix("# move it to a faster slot").reboot()
-	case isNIC && *now.Speed < *most.Speed && (*now.Speed < *slot.Speed || now.Gbps < portRate(device)):
-		e.warn(device.Address, "a NIC's PCIe link is slower than the NIC").because("%s", evidence).fix("# check the slot's generation in the BIOS, or move the card").reboot()
+	case *now.Width < *capable.Width && device.Kind != topology.KindBridge:
+		e.warn(device.Address, "a card is in a slot with fewer lanes than it has").
+			because("%s", evidence).
+			fix("# move it to a wider slot").reboot()
+	case device.Kind == topology.KindGPU && *slot.Speed < *capable.Speed/2:
+		e.warn(device.Address, "a GPU is in a slot that is two or more generations slower").
+			because("%s; its port can do %g GT/s", evidence, *slot.Speed).
+			fix("# move it to a faster slot").reboot()
+	case isNIC && *now.Speed < *capable.Speed && (*now.Speed < *slot.Speed || now.Gbps < portRate(device)):
+		e.warn(device.Address, "a NIC's PCIe link is slower than the NIC").
+			because("%s", evidence).
+			fix("# check the slot's generation in the BIOS, or move the card").reboot()
 	default:
 		e.pass(device.Address, "x%d", *now.Width)
 	}
 }
 
+// portRate returns the rate of a NIC's fastest RDMA port.
 func portRate(nic *topology.Device) (gbps float64) {
 	for _, device := range nic.RDMA {
 		for _, port := range device.Ports {
-			gbps = max(gbps, *cmp.Or(port.Gbps, new(0.0)))
+			gbps = max(gbps, optional.Or(port.Gbps, 0))
 		}
 	}
 	return gbps

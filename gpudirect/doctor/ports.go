@@ -3,20 +3,20 @@ package doctor
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
 
+	"hydra/internal/base/optional"
 	"hydra/internal/base/text"
 	"hydra/internal/change/identity"
 	"hydra/topology"
 	"hydra/vf"
 )
 
-// rdmaPort is a port of a PF or, with no nic, of a software device.
+// rdmaPort is a port of an RDMA device. Its nic is nil if the device belongs to no PCI function.
 type rdmaPort struct {
 	topology.RDMAPort
 	device *topology.RDMADevice
@@ -34,7 +34,8 @@ func (p rdmaPort) String() string { return fmt.Sprintf("%s port %d", p.device.Na
 
 func (p rdmaPort) isInfiniBand() bool { return p.LinkLayer == "InfiniBand" }
 
-// ports leaves out those of VFs, which follow their PF's.
+// ports returns the RDMA ports to check, and reports it if the source shows none. It leaves out the ports of
+// VFs, which follow their PF's.
 func (e *exam) ports() (ports []rdmaPort) {
 	if reason := e.lacks(topology.FactInterfaces); reason != "" && len(e.hcas) > 0 {
 		e.unknown(wholeHost, e.unshown(reason))
@@ -50,19 +51,28 @@ func (e *exam) ports() (ports []rdmaPort) {
 	return ports
 }
 
+var rdmaDriverCheck = Check{
+	Code:    "rdma-driver",
+	Passes:  "each RDMA NIC has an RDMA device",
+	Symptom: "`No IB devices found`",
+	Reads:   []string{moduleList, osRelease},
+	run:     checkRDMADriver,
+}
+
 func checkRDMADriver(e *exam) {
 	for _, nic := range e.hcas {
 		switch {
 		case vf.IsVFIO(nic.Driver):
 		case e.lacks(topology.FactInterfaces) != "":
 			e.unknown(nic.Address, e.unshown(e.lacks(topology.FactInterfaces)))
-		case len(nic.RDMA) > 0:
+		case len(nic.RDMA) > 0 && e.Topology.RDMASupport(nic) == topology.RDMAPresent:
 			e.pass(nic.Address, "%s", nic.RDMA[0].Name)
-		// The ports of a bond share one RDMA device.
 		case slices.ContainsFunc(e.Topology.RDMA, func(d *topology.RDMADevice) bool { return strings.Contains(d.Name, "bond") }):
+			// The ports of a bond share one RDMA device.
 		default:
 			module := strings.TrimSuffix(cmp.Or(nic.Driver, "mlx5"), "_core") + "_ib"
-			n := e.failIf(e.Role != Hypervisor, nic.Address, "an RDMA NIC has no RDMA device").because("its driver is %s", cmp.Or(nic.Driver, "none")).
+			n := e.failIf(e.Role != Hypervisor, nic.Address, "an RDMA NIC has no RDMA device").
+				because("its driver is %s", cmp.Or(nic.Driver, "none")).
 				fix("sudo modprobe "+shellescape.Quote(module), e.install("rdma-core", "rdma-core"))
 			if (module == "mlx5_ib" || module == "mlx4_ib") && !e.loaded(module) {
 				n.repair(Repair{Kind: LoadModule, Target: module})
@@ -71,9 +81,22 @@ func checkRDMADriver(e *exam) {
 	}
 }
 
+var portStatesCheck = Check{
+	Code:    "port-state",
+	Passes:  "RDMA ports are active",
+	Symptom: "`Port number 1 state is Down`",
+	Reads: []string{
+		"sys/class/infiniband/*/ports/*/phys_state",
+		eachFunction + "sriov/*/{node,port,policy}",
+		eachInterface + "{flags,type}",
+		osRelease,
+	},
+	run: checkPortStates,
+}
+
 func checkPortStates(e *exam) {
 	ports := e.ports()
-	// Many servers have spare ports, so one without a cable is grave only if no other is up.
+	// Many servers have spare ports, so a port without a link fails only if no other is up.
 	needed := e.isPlaced() || !slices.ContainsFunc(ports, func(p rdmaPort) bool { return isActive(p.RDMAPort) && !p.device.Software })
 	for _, port := range ports {
 		physical := cmp.Or(e.portFile(port.device, port.RDMAPort, "phys_state"), "not shown")
@@ -84,46 +107,65 @@ func checkPortStates(e *exam) {
 		case isActive(port.RDMAPort):
 			e.pass(port.subject(), "%s is active", port)
 			e.judgeVFPorts(port)
-		case !port.isInfiniBand() && port.nic != nil && *cmp.Or(e.isDown(port.nic), new(false)):
-			// Its interface being down is the cause.
+		case !port.isInfiniBand() && port.nic != nil && optional.Or(e.isDown(port.nic), false):
+			// The check pf-up reports the cause.
 		case port.device.NodeGUID != "" && identity.IsZero(&port.device.NodeGUID):
-			// So is a zero GUID.
+			// The check vf-guid reports the cause.
 		case port.isInfiniBand() && e.Role == Guest:
-			e.fail(port.subject(), "an InfiniBand VF is not active").because("%s", evidence).fix(virtualizationFix, "# on the host: sudo hydra vf set PF INDEX --link-state auto")
+			e.fail(port.subject(), "an InfiniBand VF is not active").
+				because("%s", evidence).
+				fix(virtualizationFix, "# on the host: sudo hydra vf set PF INDEX --link-state auto")
 		case port.isInfiniBand() && port.State != "DOWN":
 			e.fail(port.subject(), "an InfiniBand link is up, and no subnet manager has activated it").because("%s", evidence).
 				fix("# start one on the switch, or here:", e.install("opensm", "opensm")+" && sudo systemctl enable --now opensm")
 		default:
-			e.failIf(needed || (port.nic != nil && e.isRelied(port.nic)), port.subject(), "an RDMA port has no link").because("%s", evidence).fix("# check its cable and the switch's port, and that both ends speak " + port.LinkLayer)
+			e.failIf(needed || (port.nic != nil && e.isRelied(port.nic)), port.subject(), "an RDMA port has no link").
+				because("%s", evidence).
+				fix("# check its cable and the switch's port, and that both ends speak " + port.LinkLayer)
 		}
 	}
 }
 
-const virtualizationFix = "# VFs need NVIDIA's subnet manager with `virt_enabled 2` in opensm.conf, or virtualization on in the switch's; upstream OpenSM leaves them down"
+// virtualizationFix is the advice for InfiniBand VFs that stay down. Upstream OpenSM has no virtual ports:
+// https://github.com/linux-rdma/opensm/issues/22
+const virtualizationFix = "# VFs need NVIDIA's subnet manager with `virt_enabled 2` in opensm.conf, " +
+	"or virtualization on in the switch's; upstream OpenSM leaves them down"
 
+// judgeVFPorts reports the VFs of an active InfiniBand port that are not active themselves.
 func (e *exam) judgeVFPorts(pf rdmaPort) {
 	if pf.nic == nil || !pf.isInfiniBand() {
 		return
 	}
+	isInactive := func(p topology.RDMAPort) bool { return p.State != "" && !isActive(p) }
 	var inactive, forcedDown []int
 	for index, function := range vfsOf(pf.nic) {
-		policy := *cmp.Or(e.settingsOf(pf.nic)[index].LinkState, new(e.text(pciFile(pf.nic, fmt.Sprint("sriov/", index, "/policy")))))
-		// A zero GUID is a cause of its own.
+		inSysfs := e.text(pciFile(pf.nic, fmt.Sprint("sriov/", index, "/policy")))
+		policy := optional.Or(e.settingsOf(pf.nic)[index].LinkState, inSysfs)
 		switch guid := e.guidOf(pf.nic, index); {
 		case guid != "" && identity.IsZero(&guid):
+			// The check vf-guid reports the cause.
 		case policy == "disable" || policy == "Down":
 			forcedDown = append(forcedDown, index)
-		case len(function.RDMA) > 0 && slices.ContainsFunc(function.RDMA[0].Ports, func(p topology.RDMAPort) bool { return p.State != "" && !isActive(p) }):
+		case len(function.RDMA) > 0 && slices.ContainsFunc(function.RDMA[0].Ports, isInactive):
 			inactive = append(inactive, index)
 		}
 	}
 	if forcedDown != nil {
 		e.fail(pf.subject(), "InfiniBand VFs are set to keep their link down").because("%s of %s", text.Count(len(forcedDown), "VF"), pf).
-			fix(fmt.Sprintf("for i in %s; do sudo hydra vf set %s $i --link-state auto; done", numbers(forcedDown, " "), pf.nic.Address))
+			fix(fmt.Sprintf("for i in %s; do sudo hydra vf set %s $i --link-state auto; done", shellWords(forcedDown), pf.nic.Address))
 	}
 	if inactive != nil {
-		e.fail(pf.subject(), "InfiniBand VFs are not active, although their PF is").because("%s of %s", text.Count(len(inactive), "VF"), pf).fix(virtualizationFix)
+		e.fail(pf.subject(), "InfiniBand VFs are not active, although their PF is").
+			because("%s of %s", text.Count(len(inactive), "VF"), pf).
+			fix(virtualizationFix)
 	}
+}
+
+var gidsCheck = Check{
+	Code:    "gid",
+	Passes:  "each RoCE port has a RoCE v2 GID for an address",
+	Symptom: "`error 12`, `vendor err 129`; `ibv_modify_qp` times out",
+	run:     checkGIDs,
 }
 
 func checkGIDs(e *exam) {
@@ -135,153 +177,55 @@ func checkGIDs(e *exam) {
 		case at >= 0:
 			e.pass(port.subject(), "%s: use GID index %d", port, routable[at].Index)
 		case e.Role == Hypervisor && !port.device.Software:
-			// Its guests have the addresses.
+			// A hypervisor's own port needs no address; its guests have them.
 		case port.GIDs == nil || (len(routable) > 0 && routable[0].Type == ""):
 			e.unknown(port.subject(), e.absent("sys/class/infiniband/*/ports/*/gid_attrs"))
 		case len(routable) > 0:
-			e.warn(port.subject(), "a RoCE port has only v1 GIDs for its addresses, which do not cross routers or reach SoftRoCE").because("%s", port).
+			e.warn(port.subject(), "a RoCE port has only v1 GIDs for its addresses, which do not cross routers or reach SoftRoCE").
+				because("%s", port).
 				fix("# turn RoCE v2 on in the NIC's driver or firmware")
 		default:
-			e.warn(port.subject(), "a RoCE port has only link-local GIDs, so a fixed index such as 3 is empty").because("%s has no IP address", port).
-				fix("# give its interface an address: sudo ip address add ADDRESS/24 dev " + shellescape.Quote(cmp.Or(port.GIDs[0].Netdev, "INTERFACE")))
+			netdev := shellescape.Quote(cmp.Or(port.GIDs[0].Netdev, "INTERFACE"))
+			e.warn(port.subject(), "a RoCE port has only link-local GIDs, so a fixed index such as 3 is empty").
+				because("%s has no IP address", port).
+				fix("# give its interface an address: sudo ip address add ADDRESS/24 dev " + netdev)
 		}
 	}
+}
+
+var portErrorsCheck = Check{
+	Code:    "port-errors",
+	Passes:  "ports have counted few errors",
+	Symptom: "Uneven speed; links that flap",
+	Reads:   []string{eachPortsCounter + "{symbol_error,link_error_recovery,link_downed,port_rcv_errors,port_xmit_discards}"},
+	run:     checkPortErrors,
 }
 
 func checkPortErrors(e *exam) {
 	// A link goes down, and recovers, a few times as a machine or its switch starts.
 	limits := []struct {
 		counter string
-		most    uint64
+		allowed uint64
 	}{{"symbol_error", 10}, {"link_error_recovery", 3}, {"link_downed", 5}, {"port_rcv_errors", 10}, {"port_xmit_discards", 100}}
 	for _, port := range only(e.ports(), func(p rdmaPort) bool { return !p.device.Software }) {
 		var high []string
 		readable := false
 		for _, limit := range limits {
 			value, err := strconv.ParseUint(e.portFile(port.device, port.RDMAPort, "counters/"+limit.counter), 10, 64)
-			if readable = readable || err == nil; err == nil && value > limit.most {
+			readable = readable || err == nil
+			if err == nil && value > limit.allowed {
 				high = append(high, fmt.Sprint(limit.counter, " ", value))
 			}
 		}
 		switch {
 		case high != nil:
-			e.warn(port.subject(), "a port has counted errors").because("%s: %s", port, strings.Join(high, ", ")).fix("# if they go on rising, reseat or replace its cable")
+			e.warn(port.subject(), "a port has counted errors").
+				because("%s: %s", port, strings.Join(high, ", ")).
+				fix("# if they go on rising, reseat or replace its cable")
 		case readable:
 			e.pass(port.subject(), "%s has few or none", port)
 		default:
 			e.unknown(port.subject(), e.absent("sys/class/infiniband/*/ports/*/counters"))
-		}
-	}
-}
-
-func (e *exam) mtuOf(device *topology.Device) int {
-	mtu, _ := strconv.Atoi(e.netFile(device, "mtu"))
-	return mtu
-}
-
-// subnetsOf takes a NIC's addresses from netlink or, lacking that, from its GIDs as /24s.
-func (e *exam) subnetsOf(nic *topology.Device) (subnets []netip.Prefix) {
-	if _, link := e.Network.Port(nic.Address); link != nil {
-		for _, address := range link.Addresses {
-			if subnet, err := netip.ParsePrefix(address); err == nil {
-				subnets = append(subnets, subnet.Masked())
-			}
-		}
-		return subnets
-	}
-	for _, device := range nic.RDMA {
-		for _, port := range device.Ports {
-			for _, gid := range port.GIDs {
-				if address, err := netip.ParseAddr(gid.Value); err == nil && address.Is4In6() {
-					subnets = append(subnets, netip.PrefixFrom(address.Unmap(), 24).Masked())
-				}
-			}
-		}
-	}
-	return subnets
-}
-
-// neighbours returns, for each RDMA NIC, the first other one in a subnet of its own.
-func (e *exam) neighbours() map[*topology.Device]*topology.Device {
-	firstIn, found := map[netip.Prefix]*topology.Device{}, map[*topology.Device]*topology.Device{}
-	for _, nic := range e.hcas {
-		for _, subnet := range e.subnetsOf(nic) {
-			if first := firstIn[subnet]; first == nil {
-				firstIn[subnet] = nic
-			} else if first != nic {
-				found[nic], found[first] = first, cmp.Or(found[first], nic)
-			}
-		}
-	}
-	return found
-}
-
-func checkMTU(e *exam) {
-	neighbours := e.neighbours()
-	for _, nic := range only(e.nics, func(nic *topology.Device) bool {
-		return (e.hasRDMA(nic) || len(vfsOf(nic)) > 0) && !vf.IsVFIO(nic.Driver)
-	}) {
-		mtu, name, peer := e.mtuOf(nic), e.ShortName(nic), neighbours[nic]
-		larger := slices.IndexFunc(vfsOf(nic), func(function *topology.Device) bool { return e.mtuOf(function) > mtu })
-		set := func(mtu int) string {
-			return fmt.Sprintf("sudo ip link set dev %s mtu %d", shellescape.Quote(name), mtu)
-		}
-		switch {
-		case mtu == 0 && e.isInfiniBand(nic):
-		case mtu == 0:
-			e.unknown(nic.Address, e.absent("sys/class/net/*/mtu"))
-		case larger >= 0 && !e.isInfiniBand(nic):
-			function := vfsOf(nic)[larger]
-			e.warn(nic.Address, "a VF has a larger MTU than its PF, so its large frames are dropped").
-				because("%s has %d, and %s has %d", function.Netdevs[0], e.mtuOf(function), name, mtu).fix(set(e.mtuOf(function)))
-		case peer != nil && e.mtuOf(peer) != 0 && e.mtuOf(peer) < mtu:
-			e.warn(nic.Address, "ports in one subnet have different MTUs").because("%s has %d, and %s has %d", name, mtu, e.ShortName(peer), e.mtuOf(peer)).fix(set(e.mtuOf(peer)))
-		default:
-			e.pass(nic.Address, "%s has %d; its peers and the switch must have the same", name, mtu)
-		}
-	}
-}
-
-func checkIPoIB(e *exam) {
-	const datagramMost = 4092
-	for _, nic := range only(e.hcas, e.isInfiniBand) {
-		switch mode, mtu, name := e.netFile(nic, "mode"), e.mtuOf(nic), e.ShortName(nic); {
-		case len(nic.Netdevs) == 0:
-		case mode == "" || mtu == 0:
-			e.unknown(nic.Address, e.absent("sys/class/net/*/mode"))
-		case mode == "connected" && mtu <= datagramMost:
-			e.warn(nic.Address, "IPoIB is in connected mode with a small MTU, which is slower than either mode should be").because("%s has the MTU %d", name, mtu).
-				fix("sudo ip link set dev " + shellescape.Quote(name) + " mtu 65520")
-		case mode == "datagram" && mtu > datagramMost:
-			e.warn(nic.Address, "IPoIB's MTU is larger than datagram mode can carry").because("%s has the MTU %d", name, mtu).fix("sudo ip link set dev " + shellescape.Quote(name) + " mtu 2044")
-		default:
-			e.pass(nic.Address, "%s is in %s mode with the MTU %d", name, mode, mtu)
-		}
-	}
-}
-
-func checkSubnets(e *exam) {
-	neighbours := e.neighbours()
-	for _, nic := range e.hcas {
-		setting := func(name string) (most uint64, known bool) {
-			all, hasAll := e.number("proc/sys/net/ipv4/conf/all/" + name)
-			own, hasOwn := e.number("proc/sys/net/ipv4/conf/" + e.ShortName(nic) + "/" + name)
-			return max(all, own), hasAll || hasOwn
-		}
-		ignore, known := setting("arp_ignore")
-		filter, _ := setting("arp_filter")
-		switch peer := neighbours[nic]; {
-		case len(e.subnetsOf(nic)) == 0:
-		case peer == nil:
-			e.pass(nic.Address, "%s has a subnet to itself", e.ShortName(nic))
-		case !known:
-			e.unknown(nic.Address, e.absent("proc/sys/net/ipv4/conf"))
-		case ignore == 0 && filter == 0:
-			e.warn(nic.Address, "ports share a subnet and answer ARP for each other, so traffic can take the wrong one").
-				because("%s and %s are in %s, with arp_ignore 0", e.ShortName(nic), e.ShortName(peer), e.subnetsOf(nic)[0]).
-				fix("# give each port a subnet of its own; or add source routes, and:", "sudo sysctl -w net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2")
-		default:
-			e.pass(nic.Address, "%s shares one, and answers only for itself", e.ShortName(nic))
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 // Repair is a change that takes effect at once, and can be undone.
 type Repair struct {
+	// Kind is LoadModule, BringUp or SetACS.
 	Kind   string `json:"kind"`
 	Target string `json:"target"`
 	// Set and Clear are bits of the ACS control register.
@@ -23,31 +24,25 @@ type Repair struct {
 	Clear topology.ACSFlags `json:"clear,omitempty"`
 }
 
-// The kinds of repair.
 const (
+	// LoadModule loads the kernel module that Target names.
 	LoadModule = steps.KindModule
-	BringUp    = steps.KindLink
-	SetACS     = steps.KindACS
+	// BringUp brings up the interface of the PF whose PCI address is Target.
+	BringUp = steps.KindLink
+	// SetACS changes ACS on the port whose PCI address is Target.
+	SetACS = steps.KindACS
 )
 
-// Repairs returns those of every finding.
-func (r *Report) Repairs() (repairs []Repair) {
-	for _, finding := range r.Findings {
-		repairs = append(repairs, finding.Repairs...)
-	}
-	return repairs
-}
-
-// PlanRepairs leaves out what is so already.
-func PlanRepairs(state *host.State, repairs []Repair) (*change.Plan, error) {
+// planRepairs returns the steps of the repairs. It never lowers the isolation of a host that gives devices to VMs.
+func planRepairs(state *host.State, repairs []Repair) (*change.Plan, error) {
 	plan := &change.Plan{Owner: change.DoctorOwner}
-	passesThrough := newExam(Input{State: state}).passesThrough()
+	passesThrough := newExam(input{State: state}).passesThrough()
 	for _, repair := range repairs {
-		if repair.Kind == LoadModule {
-			plan.Steps = append(plan.Steps, steps.Module(repair.Target))
-			continue
-		}
 		switch device := state.Topology.Device(repair.Target); {
+		case repair.Kind == LoadModule:
+			plan.Steps = append(plan.Steps, steps.Module(repair.Target))
+		case repair.Kind != BringUp && repair.Kind != SetACS:
+			return nil, problem.Input(fmt.Sprintf("%q is not a kind of repair", repair.Kind), "take the repairs from a report")
 		case device == nil || (repair.Kind == SetACS && device.ACS == nil):
 			return nil, problem.New(repair.Target+" is no longer what it was", "run `hydra doctor` again")
 		case repair.Kind == BringUp:
@@ -64,9 +59,9 @@ func PlanRepairs(state *host.State, repairs []Repair) (*change.Plan, error) {
 	return plan, nil
 }
 
-// Persist adds the steps that make the plan's repairs, and earlier ones, again at
-// every boot. Repairs that were persisted once stay so, and later ones join them.
-func Persist(ctx context.Context, state *host.State, plan *change.Plan, asked bool) error {
+// planPersistence adds the steps that save the plan's repairs, and earlier ones, for Restore.
+// Once repairs have been persisted, later ones join them even if that is not asked for.
+func planPersistence(ctx context.Context, state *host.State, plan *change.Plan, asked bool) error {
 	old, err := persist.Load(persist.RepairsPath)
 	if err != nil || (old == nil && !asked) {
 		return err
@@ -82,10 +77,8 @@ func Persist(ctx context.Context, state *host.State, plan *change.Plan, asked bo
 		}
 	}
 	for _, step := range append(made, plan.Steps...) {
-		before, _ := step.Before["control"].(float64)
-		after, _ := step.After["control"].(float64)
-		repair := persist.Repair{Kind: step.Kind, Target: step.Target, Set: uint16(after) &^ uint16(before), Clear: uint16(before) &^ uint16(after), Model: modelAt(state, step.Target)}
-		saved = append(slices.DeleteFunc(saved, func(r persist.Repair) bool { return r.Kind == step.Kind && r.Target == step.Target }), repair)
+		saved = slices.DeleteFunc(saved, func(r persist.Repair) bool { return r.Kind == step.Kind && r.Target == step.Target })
+		saved = append(saved, savedRepair(state, step))
 	}
 	if len(saved) == 0 {
 		return nil
@@ -95,6 +88,20 @@ func Persist(ctx context.Context, state *host.State, plan *change.Plan, asked bo
 	return err
 }
 
+// savedRepair returns a step in the form that is kept for the next boot.
+func savedRepair(state *host.State, step journal.Step) persist.Repair {
+	before, _ := step.Before["control"].(float64)
+	after, _ := step.After["control"].(float64)
+	return persist.Repair{
+		Kind:   step.Kind,
+		Target: step.Target,
+		Set:    uint16(after) &^ uint16(before),
+		Clear:  uint16(before) &^ uint16(after),
+		Model:  modelAt(state, step.Target),
+	}
+}
+
+// modelAt returns the vendor and device IDs of the device at an address, or "".
 func modelAt(state *host.State, address string) string {
 	if device := state.Topology.Device(address); device != nil {
 		return fmt.Sprintf("%04x:%04x", device.VendorID, device.DeviceID)
@@ -102,16 +109,12 @@ func modelAt(state *host.State, address string) string {
 	return ""
 }
 
-// PlanSaved makes a persisted repair again, unless another device is at its address.
-func PlanSaved(state *host.State, saved persist.Repair) (*change.Plan, error) {
+// planSaved returns the steps of a persisted repair. It fails if another model of device is at the repair's address.
+func planSaved(state *host.State, saved persist.Repair) (*change.Plan, error) {
 	if modelAt(state, saved.Target) != saved.Model {
-		return nil, problem.New(fmt.Sprintf("the device that was fixed (%s) is not at %s now, so nothing was done there", saved.Model, saved.Target),
-			"run `hydra doctor --undo`, and then `hydra doctor --fix --persist`")
+		cause := fmt.Sprintf("the device that was fixed (%s) is not at %s now, so nothing was done there", saved.Model, saved.Target)
+		return nil, problem.New(cause, "run `hydra doctor --undo`, and then `hydra doctor --fix --persist`")
 	}
-	return PlanRepairs(state, []Repair{{Kind: saved.Kind, Target: saved.Target, Set: topology.ACSFlags(saved.Set), Clear: topology.ACSFlags(saved.Clear)}})
-}
-
-// PlanUndo takes back every repair, and its persistence.
-func PlanUndo(*host.State) (*change.Plan, error) {
-	return &change.Plan{Owner: change.DoctorOwner, Release: true}, nil
+	repair := Repair{Kind: saved.Kind, Target: saved.Target, Set: topology.ACSFlags(saved.Set), Clear: topology.ACSFlags(saved.Clear)}
+	return planRepairs(state, []Repair{repair})
 }

@@ -10,34 +10,42 @@ import (
 	"hydra/vf"
 )
 
-// Role is what a machine is for, which decides what is right for it.
+// Role is what a machine is used for. It decides which settings are right, such as those of ACS.
 type Role string
 
-// The roles.
 const (
-	BareMetal  Role = "bare-metal"
+	// BareMetal uses its GPUs and NICs itself.
+	BareMetal Role = "bare-metal"
+	// Hypervisor gives its GPUs and NICs to VMs.
 	Hypervisor Role = "hypervisor"
-	Guest      Role = "guest"
+	// Guest is a VM.
+	Guest Role = "guest"
 )
 
+// roleFiles are the files that detectRole reads.
+var roleFiles = []string{"proc/cmdline", moduleList, virtualHardwareFiles}
+
+// detectRole returns the machine's role, and the reason for it.
 func (e *exam) detectRole() (Role, string) {
-	computes := slices.ContainsFunc(e.Topology.GPUs(), func(gpu *topology.Device) bool { return gpu.Driver == "nvidia" || gpu.Driver == "amdgpu" })
+	hasOwnDriver := func(gpu *topology.Device) bool { return gpu.Driver == "nvidia" || gpu.Driver == "amdgpu" }
+	usesGPUs := slices.ContainsFunc(e.Topology.GPUs(), hasOwnDriver)
 	switch {
 	case e.Lab != nil:
 		return Hypervisor, "it is to run a lab"
 	case e.passesThrough() != "":
 		return Hypervisor, e.passesThrough()
-	case !computes && e.Libvirt != nil:
+	case !usesGPUs && e.Libvirt != nil:
 		return Hypervisor, "it runs libvirt, and no GPU has its own driver"
 	case e.isVirtual():
 		return Guest, "its hardware is virtual"
-	case !computes && (e.loaded("vfio_pci") || strings.Contains(e.text("proc/cmdline"), "vfio")):
+	case !usesGPUs && (e.loaded("vfio_pci") || strings.Contains(e.text("proc/cmdline"), "vfio")):
 		return Hypervisor, "it has vfio-pci, and no GPU has its own driver"
 	}
 	return BareMetal, "it gives no device to a VM"
 }
 
-// passesThrough says how the machine is seen, or may be taken, to give devices to VMs, or "".
+// passesThrough returns the evidence that the machine gives devices to VMs, or "". A libvirt that does not
+// answer counts as evidence.
 func (e *exam) passesThrough() string {
 	for _, device := range e.Topology.Devices {
 		if vf.IsVFIO(device.Driver) {
@@ -60,15 +68,18 @@ var (
 	virtualMachine = regexp.MustCompile(`QEMU|KVM|VMware|Virtual Machine|OpenStack|Bochs|Google Compute`)
 )
 
+const virtualHardwareFiles = "{proc/cpuinfo,sys/hypervisor/type,sys/class/dmi/id/sys_vendor,sys/class/dmi/id/product_name}"
+
+// isVirtual says whether the machine is itself a VM, whatever its role.
 func (e *exam) isVirtual() bool {
 	const vendorQEMU, vendorVMware = 0x1b36, 0x15ad
-	return hypervisorFlag.MatchString(e.text("proc/cpuinfo")) || e.text("sys/hypervisor/type") != "" ||
-		(e.text("sys/class/dmi/id/sys_vendor") == "Amazon EC2" && !strings.Contains(e.text("sys/class/dmi/id/product_name"), "metal")) ||
-		virtualMachine.MatchString(e.text("sys/class/dmi/id/sys_vendor")+e.text("sys/class/dmi/id/product_name")) ||
-		slices.ContainsFunc(e.Topology.Devices, func(d *topology.Device) bool {
-			return d.Kind == topology.KindBridge && (d.VendorID == vendorQEMU || d.VendorID == vendorVMware)
-		})
+	isEmulatedBridge := func(d *topology.Device) bool {
+		return d.Kind == topology.KindBridge && (d.VendorID == vendorQEMU || d.VendorID == vendorVMware)
+	}
+	vendor, product := e.text("sys/class/dmi/id/sys_vendor"), e.text("sys/class/dmi/id/product_name")
+	return hypervisorFlag.MatchString(e.text("proc/cpuinfo")) ||
+		e.text("sys/hypervisor/type") != "" ||
+		(vendor == "Amazon EC2" && !strings.Contains(product, "metal")) ||
+		virtualMachine.MatchString(vendor+product) ||
+		slices.ContainsFunc(e.Topology.Devices, isEmulatedBridge)
 }
-
-// IsVirtual says whether a machine is itself a guest, whatever its role.
-func IsVirtual(input Input) bool { return newExam(input).isVirtual() }

@@ -12,6 +12,8 @@ import (
 	"hydra/topology"
 )
 
+const vendorStackFiles = "sys/module/{mlx_compat,mlx5_core}/version"
+
 // vendorStack names the RDMA stack that replaces the kernel's own, or is "".
 func (e *exam) vendorStack() string {
 	version := cmp.Or(e.Software.OFEDVersion, e.text("sys/module/mlx_compat/version"))
@@ -27,6 +29,14 @@ func (e *exam) vendorStack() string {
 	return strings.TrimSpace("MLNX_OFED " + cmp.Or(e.Software.OFEDVersion, e.text("sys/module/mlx5_core/version"), version))
 }
 
+var rdmaStackCheck = Check{
+	Code:    "rdma-stack",
+	Passes:  "the installed RDMA stack is the running one",
+	Symptom: "Modules that fail with `Unknown symbol`",
+	Reads:   []string{moduleList, vendorStackFiles},
+	run:     checkRDMAStack,
+}
+
 func checkRDMAStack(e *exam) {
 	rdmaCore := "rdma-core " + cmp.Or(cmp.Or(e.Software.Libraries, &software.Libraries{}).RDMACoreVersion, "not found")
 	switch vendor := e.vendorStack(); {
@@ -34,11 +44,20 @@ func checkRDMAStack(e *exam) {
 	case !e.showsModules():
 		e.unknown(wholeHost, e.absent("sys/module"))
 	case vendor != "" && e.loaded("ib_core") && !e.loaded("mlx_compat"):
-		e.warn(wholeHost, "NVIDIA's RDMA stack is installed, and the kernel's own is running").because("%s is installed, and mlx_compat is not loaded", vendor).
+		e.warn(wholeHost, "NVIDIA's RDMA stack is installed, and the kernel's own is running").
+			because("%s is installed, and mlx_compat is not loaded", vendor).
 			fix("sudo dkms autoinstall", "# and reboot").reboot()
 	default:
 		e.pass(wholeHost, "%s, %s", cmp.Or(vendor, "the kernel's own (inbox)"), rdmaCore)
 	}
+}
+
+var firmwareCheck = Check{
+	Code:    "nic-firmware",
+	Passes:  "cards of one model have one firmware",
+	Symptom: "One rail behaves unlike the others",
+	Reads:   []string{"sys/class/infiniband/*/board_id"},
+	run:     checkFirmware,
 }
 
 func checkFirmware(e *exam) {
@@ -51,7 +70,8 @@ func checkFirmware(e *exam) {
 		device := nic.RDMA[0]
 		board := e.text("sys/class/infiniband/" + device.Name + "/board_id")
 		if other := first[board]; board != "" && other != nil && other.Firmware != device.Firmware {
-			e.warn(nic.Address, "cards of one model have different firmware").because("%s has %s, and %s has %s", device.Name, device.Firmware, other.Name, other.Firmware).
+			e.warn(nic.Address, "cards of one model have different firmware").
+				because("%s has %s, and %s has %s", device.Name, device.Firmware, other.Name, other.Firmware).
 				fix("# bring them to one version with the vendor's tool, such as mlxfwmanager").reboot()
 			continue
 		}
@@ -62,7 +82,16 @@ func checkFirmware(e *exam) {
 
 // providerOf maps a kernel driver to its library in rdma-core.
 var providerOf = map[string]string{
-	"mlx5_core": "mlx5", "mlx4_core": "mlx4", "efa": "efa", "ice": "irdma", "i40e": "irdma", "bnxt_en": "bnxt_re", "mana": "mana", "hfi1": "hfi1verbs", "cxgb4": "cxgb4", "qede": "qedr",
+	"mlx5_core": "mlx5",
+	"mlx4_core": "mlx4",
+	"efa":       "efa",
+	"ice":       "irdma",
+	"i40e":      "irdma",
+	"bnxt_en":   "bnxt_re",
+	"mana":      "mana",
+	"hfi1":      "hfi1verbs",
+	"cxgb4":     "cxgb4",
+	"qede":      "qedr",
 }
 
 func (p rdmaPort) provider() string {
@@ -77,6 +106,14 @@ func (p rdmaPort) provider() string {
 	return providerOf[p.nic.Driver]
 }
 
+var providersCheck = Check{
+	Code:    "providers",
+	Passes:  "libibverbs has a provider for each device",
+	Symptom: "`No IB devices found`",
+	Reads:   []string{osRelease},
+	run:     checkProviders,
+}
+
 func checkProviders(e *exam) {
 	for _, port := range e.ports() {
 		provider := port.provider()
@@ -89,34 +126,55 @@ func checkProviders(e *exam) {
 			e.pass(port.subject(), "%s is installed", provider)
 		default:
 			e.failIf(e.Role != Hypervisor, port.subject(), "programs will find no RDMA device, since its libibverbs provider is missing").
-				because("/etc/libibverbs.d has no %s.driver, or its library is absent", provider).fix(e.install("ibverbs-providers", "libibverbs"))
+				because("/etc/libibverbs.d has no %s.driver, or its library is absent", provider).
+				fix(e.install("ibverbs-providers", "libibverbs"))
 		}
 	}
+}
+
+var softRoCECheck = Check{
+	Code:    "rxe",
+	Passes:  "SoftRoCE is available",
+	Symptom: "`Module rdma_rxe not found`; `Invalid argument`",
+	Reads:   []string{moduleList, vendorStackFiles, osRelease},
+	run:     checkSoftRoCE,
 }
 
 func checkSoftRoCE(e *exam) {
 	file, installed := e.Software.Modules["rdma_rxe"]
 	needed := len(e.hcas) == 0 && e.Lab == nil
-	const hardware = "SoftRoCE is not available, and this machine does not need it"
+	const notNeeded = "SoftRoCE is not available, and this machine does not need it"
 	switch {
 	case e.loaded("rdma_rxe"):
 		e.pass(wholeHost, "rdma_rxe is loaded")
 	case e.loaded("mlx_compat") && (strings.Contains(file, "/kernel/") || e.Software.Modules == nil):
-		n := e.warn(wholeHost, "the kernel's rdma_rxe does not load into NVIDIA's RDMA stack").because("%s has replaced ib_core", e.vendorStack()).
+		n := e.warn(wholeHost, "the kernel's rdma_rxe does not load into NVIDIA's RDMA stack").
+			because("%s has replaced ib_core", e.vendorStack()).
 			fix("# run SoftRoCE on a machine with the distribution's own stack, such as a guest")
 		if !needed {
-			n.Status, n.Summary = Pass, hardware
+			n.Status, n.Summary = Pass, notNeeded
 		}
 	case !e.listsModules():
 		e.unknown(wholeHost, e.absent("lib/modules/*/modules.dep"))
 	case installed:
 		e.pass(wholeHost, "the kernel has rdma_rxe")
 	case !needed:
-		e.add(Pass, wholeHost, hardware).because("the kernel has no rdma_rxe")
+		e.add(Pass, wholeHost, notNeeded).because("the kernel has no rdma_rxe")
 	default:
 		e.warn(wholeHost, "the kernel has no SoftRoCE module").because("neither modules.dep nor modules.builtin lists rdma_rxe").
-			fix(e.install(`"linux-modules-extra-$(uname -r)"`, "kernel-modules-extra"), "# on Debian, use linux-image-amd64 and not the cloud kernel")
+			fix(
+				e.install(`"linux-modules-extra-$(uname -r)"`, "kernel-modules-extra"),
+				"# on Debian, use linux-image-amd64 and not the cloud kernel",
+			)
 	}
+}
+
+var nfsCheck = Check{
+	Code:    "nfs-rdma",
+	Passes:  "NFS can use RDMA",
+	Symptom: "`mount -o rdma` fails",
+	Reads:   []string{moduleList, vendorStackFiles, osRelease},
+	run:     checkNFS,
 }
 
 func checkNFS(e *exam) {
@@ -127,12 +185,24 @@ func checkNFS(e *exam) {
 	case !e.listsModules():
 		e.unknown(wholeHost, e.absent("lib/modules/*/modules.dep"))
 	case !installed:
-		e.warn(wholeHost, "NFS cannot use RDMA; GPUDirect does not depend on it").because("the kernel has no rpcrdma").fix(e.install(`"linux-modules-extra-$(uname -r)"`, "kernel-modules"))
+		e.warn(wholeHost, "NFS cannot use RDMA; GPUDirect does not depend on it").
+			because("the kernel has no rpcrdma").
+			fix(e.install(`"linux-modules-extra-$(uname -r)"`, "kernel-modules"))
 	case e.loaded("mlx_compat") && strings.Contains(file, "/kernel/"):
-		e.warn(wholeHost, "NFS cannot use RDMA; GPUDirect does not depend on it").because("the kernel's rpcrdma does not fit %s", e.vendorStack()).fix(e.install("mlnx-nfsrdma-dkms", "kmod-mlnx-nfsrdma"))
+		e.warn(wholeHost, "NFS cannot use RDMA; GPUDirect does not depend on it").
+			because("the kernel's rpcrdma does not fit %s", e.vendorStack()).
+			fix(e.install("mlnx-nfsrdma-dkms", "kmod-mlnx-nfsrdma"))
 	default:
 		e.pass(wholeHost, "the kernel has rpcrdma")
 	}
+}
+
+var perftestCheck = Check{
+	Code:    "perftest",
+	Passes:  "perftest can test GPU memory",
+	Symptom: "`Unsupported memory type`; `unrecognized option`",
+	Reads:   []string{gpuModelFile, gpuDriverFiles},
+	run:     checkPerftest,
 }
 
 func checkPerftest(e *exam) {
@@ -146,12 +216,21 @@ func checkPerftest(e *exam) {
 			evidence = perftest.Path + " was built without CUDA"
 		}
 		e.warn(wholeHost, "perftest cannot test GPU memory").because("%s", evidence).
-			fix("git clone https://github.com/linux-rdma/perftest && cd perftest && ./autogen.sh && ./configure CUDA_H_PATH=/usr/local/cuda/include/cuda.h && sudo make install")
+			fix("git clone https://github.com/linux-rdma/perftest && cd perftest && ./autogen.sh && " +
+				"./configure CUDA_H_PATH=/usr/local/cuda/include/cuda.h && sudo make install")
 	case perftest.DMABUF:
 		e.pass(wholeHost, "%s has CUDA; it uses DMA-BUF only with --use_cuda_dmabuf", perftest.Path)
 	default:
 		e.pass(wholeHost, "%s has CUDA, for nvidia-peermem only", perftest.Path)
 	}
+}
+
+var memlockCheck = Check{
+	Code:    "memlock",
+	Passes:  "programs may lock enough memory",
+	Symptom: "`Cannot allocate memory` when registering",
+	Reads:   []string{"proc/self/limits"},
+	run:     checkMemlock,
 }
 
 func checkMemlock(e *exam) {
@@ -164,16 +243,30 @@ func checkMemlock(e *exam) {
 	case limit >= plenty:
 		e.pass(wholeHost, "it is %s", size(limit))
 	default:
-		e.failIf(limit <= tooLittle && len(e.hcas) > 0 && e.Role != Hypervisor, wholeHost, "programs other than root's may lock too little memory for RDMA").
+		breaksRDMA := limit <= tooLittle && len(e.hcas) > 0 && e.Role != Hypervisor
+		e.failIf(breaksRDMA, wholeHost, "programs other than root's may lock too little memory for RDMA").
 			because("this process may lock %s", size(limit)).
-			fix(`printf '* - memlock unlimited\nroot - memlock unlimited\n' | sudo tee /etc/security/limits.d/90-rdma.conf`, "# then log in again; a systemd service needs LimitMEMLOCK=infinity")
+			fix(
+				`printf '* - memlock unlimited\nroot - memlock unlimited\n' | sudo tee /etc/security/limits.d/90-rdma.conf`,
+				"# then log in again; a systemd service needs LimitMEMLOCK=infinity",
+			)
 	}
 }
 
+// secureBootFile is an EFI variable: four bytes of attributes, and then its value.
+const secureBootFile = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+
 var bracketed = regexp.MustCompile(`\[(\w+)\]`)
 
+var lockdownCheck = Check{
+	Code:    "lockdown",
+	Passes:  "the kernel is not locked down",
+	Symptom: "mstconfig: `Failed to open the device`; a module's `Key was rejected`",
+	Reads:   []string{"sys/kernel/security/lockdown", secureBootFile},
+	run:     checkLockdown,
+}
+
 func checkLockdown(e *exam) {
-	const secureBootFile = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 	secureBoot := "off or not shown"
 	if variable := e.bytes(secureBootFile); len(variable) == 5 && variable[4] == 1 {
 		secureBoot = "on"
@@ -181,8 +274,10 @@ func checkLockdown(e *exam) {
 	switch mode := bracketed.FindStringSubmatch(e.text("sys/kernel/security/lockdown")); {
 	case len(e.hcas)+len(e.gpus) == 0:
 	case mode != nil && mode[1] != "none":
-		e.warn(wholeHost, "kernel lockdown blocks setpci, older firmware tools and unsigned modules").because("lockdown is %s, and Secure Boot is %s", mode[1], secureBoot).
-			fix("# if you need those, turn Secure Boot off in the BIOS; or enrol DKMS's key with mokutil, and use a recent mstflint").reboot()
+		e.warn(wholeHost, "kernel lockdown blocks setpci, older firmware tools and unsigned modules").
+			because("lockdown is %s, and Secure Boot is %s", mode[1], secureBoot).
+			fix("# if you need those, turn Secure Boot off in the BIOS; " +
+				"or enrol DKMS's key with mokutil, and use a recent mstflint").reboot()
 	case mode == nil:
 		e.unknown(wholeHost, e.absent("sys/kernel/security/lockdown"))
 	default:

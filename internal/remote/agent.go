@@ -20,7 +20,7 @@ import (
 type Agent struct {
 	requests *sender
 	input    io.Closer
-	// ended is closed once lost says why.
+	// ended is closed when the agent has ended, and lost then says why.
 	ended chan struct{}
 	lost  error
 
@@ -33,7 +33,7 @@ type call struct {
 	done    chan frame
 }
 
-// Start copies the program if the host lacks it, and runs it there.
+// Start runs hydra as an agent on the surveyed host. It copies the program there first if the host lacks it.
 func (s *Survey) Start(ctx context.Context) (*Agent, error) {
 	program := s.program.copyPath()
 	if s.host.isLocal() {
@@ -43,10 +43,10 @@ func (s *Survey) Start(ctx context.Context) (*Agent, error) {
 			return nil, err
 		}
 	}
-	// It outlives ctx, to tell how it undid its changes.
+	// The agent outlives ctx, so that it can report how it undid its changes.
 	cmd := s.host.command(context.WithoutCancel(ctx), append(s.sudo, program, AgentCommand)...)
-	var complaints bytes.Buffer
-	cmd.Stderr, cmd.WaitDelay = &complaints, time.Second
+	var stderr bytes.Buffer
+	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
 	input, inErr := cmd.StdinPipe()
 	output, outErr := cmd.StdoutPipe()
 	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
@@ -57,21 +57,31 @@ func (s *Survey) Start(ctx context.Context) (*Agent, error) {
 		defer close(agent.ended)
 		started := agent.listen(bufio.NewReader(output))
 		input.Close()
-		_ = cmd.Wait() // its words say more than its status
-		if agent.lost = problem.New(strings.TrimSuffix("the connection was lost: "+lastWords(complaints.String()), ": "), "run the same command again once the host can be reached"); !started {
-			agent.lost = problem.New("hydra did not start there: "+lastWords(complaints.String()), "use a packaged hydra, or one built with CGO_ENABLED=0, which runs on older systems")
-		}
+		_ = cmd.Wait() // its stderr says more than its exit status
+		agent.lost = whyLost(started, lastWords(stderr.String()))
 	}()
 	return agent, nil
 }
 
-// listen passes over what a login script prints.
+// whyLost returns the error for calls to an agent that has ended, given the end of its stderr.
+func whyLost(started bool, stderr string) error {
+	if !started {
+		const fix = "use a packaged hydra, or one built with CGO_ENABLED=0, which runs on older systems"
+		return problem.New("hydra did not start there: "+stderr, fix)
+	}
+	cause := strings.TrimSuffix("the connection was lost: "+stderr, ": ")
+	return problem.New(cause, "run the same command again once the host can be reached")
+}
+
+// listen delivers the agent's frames until its output ends, and says whether the agent ever started.
+// It skips what a login script prints before that.
 func (a *Agent) listen(output *bufio.Reader) (started bool) {
 	for !started {
 		line, err := output.ReadString('\n')
-		if started = line == supervise.Started+"\n"; err != nil {
+		if err != nil {
 			return false
 		}
+		started = line == supervise.Started+"\n"
 	}
 	for decoder := json.NewDecoder(output); ; {
 		var f frame
@@ -82,6 +92,7 @@ func (a *Agent) listen(output *bufio.Reader) (started bool) {
 	}
 }
 
+// deliver passes a frame to the call that it answers.
 func (a *Agent) deliver(f frame) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -95,8 +106,8 @@ func (a *Agent) deliver(f frame) {
 	}
 }
 
-// Call asks the agent, and decodes its answer into reply. If ctx ends, the call is
-// cancelled there and still waited for.
+// Call makes one call of the agent, and decodes the answer into reply. onEvent, if set, gets the call's
+// events. If ctx ends, the call is cancelled on the host, and Call still waits for its answer.
 func (a *Agent) Call(ctx context.Context, op string, request, reply any, onEvent func(json.RawMessage)) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -126,7 +137,7 @@ func (a *Agent) Call(ctx context.Context, op string, request, reply any, onEvent
 	return json.Unmarshal(f.Body, reply)
 }
 
-// Close ends it, and waits a little for it to go.
+// Close ends the agent, and waits up to five seconds for it to exit.
 func (a *Agent) Close() {
 	a.input.Close()
 	select {

@@ -26,7 +26,7 @@ const (
 // Snapshot is all that hydra reads of a machine.
 type Snapshot struct {
 	Files *sysfs.Tree
-	// Facts is host.Facts.
+	// Facts is host.Facts, as JSON.
 	Facts    json.RawMessage
 	NVML     gpudirect.NVMLFacts
 	Software *software.Facts
@@ -46,15 +46,15 @@ type snapshotJSON struct {
 	Unread []string `json:"unread"`
 }
 
-// Record takes the files of the machine at root: those that topology.Read
-// reads, by running it, and those of extraFiles.
-func Record(root fs.FS) (*Snapshot, error) {
+// Record takes the files of the machine at root: those that topology.Read reads, those that
+// the patterns name, and backgroundFiles. The comment above EachFunction describes patterns.
+func Record(root fs.FS, patterns ...string) (*Snapshot, error) {
 	recorder := sysfs.NewRecorder(root)
 	host, err := topology.Read(recorder)
 	if err != nil {
 		return nil, err
 	}
-	recordExtras(recorder, host)
+	recordExtras(recorder, host, patterns)
 	return &Snapshot{Files: recorder.Tree()}, nil
 }
 
@@ -98,7 +98,8 @@ func openSnapshot(text []byte) (*Capture, error) {
 	err := json.NewDecoder(bytes.NewReader(text)).Decode(&file)
 	switch {
 	case file.Version > snapshotVersion:
-		return nil, problem.Input(fmt.Sprintf("it is a snapshot of version %d, and this hydra reads up to version %d", file.Version, snapshotVersion), "use a newer hydra")
+		cause := fmt.Sprintf("it is a snapshot of version %d, and this hydra reads up to version %d", file.Version, snapshotVersion)
+		return nil, problem.Input(cause, "use a newer hydra")
 	case err != nil:
 		return nil, problem.Input(fmt.Sprintf("the snapshot is damaged or cut short (%v)", err), "copy it again, or "+takeSnapshot)
 	case file.Version < 1:

@@ -32,7 +32,11 @@ func TestASnapshotReadsAsItsHostDid(t *testing.T) {
 		return strings.HasPrefix(name, "sys/kernel") || strings.HasPrefix(name, "sys/class")
 	})
 	for name, root := range map[string]fs.FS{
-		"two GPUs": fakehost.TwoGPUs(), "rails": fakehost.Rails(2, 5, true), "thin": thin, "no PCI": fakehost.New(1), "this machine": sysfs.Dir("/"),
+		"two GPUs":     fakehost.TwoGPUs(),
+		"rails":        fakehost.Rails(2, 5, true),
+		"thin":         thin,
+		"no PCI":       fakehost.New(1),
+		"this machine": sysfs.Dir("/"),
 	} {
 		got, want := openBytes(t, written(must(Record(root)))).Topology, must(topology.Read(root))
 		expectSameHost(t, name, got, want)
@@ -44,13 +48,16 @@ func TestASnapshotTakesTheSmallFilesOfADiagnosis(t *testing.T) {
 	fake.Set("sys/module/nvidia_peermem/version", "570.86.15")
 	fake.Set("proc/kallsyms", "ffffffff81000000 T _text\nffffffffc0a01230 T ib_register_peer_memory_client\t[ib_uverbs]")
 	fake.Set("proc/cpuinfo", "processor : 0\n\nprocessor : 1")
-	first := written(must(Record(fake)))
+	fake.Set("proc/modules", "ib_core 507904 1 mlx5_ib, Live 0xffffffffc0a00000")
+	patterns := []string{"proc/{cpuinfo,modules}", "sys/kernel/iommu_groups/*/type"}
+	first := written(must(Record(fake, patterns...)))
 	files := openBytes(t, first).Files
 	for name, want := range map[string]string{
 		"sys/module/nvidia_peermem/version":                 "570.86.15",
 		"sys/bus/pci/devices/0000:23:00.0/iommu_group/type": "identity",
 		"proc/kallsyms": "0000000000000000 T ib_register_peer_memory_client\t[ib_uverbs]",
 		"proc/cpuinfo":  "processor : 0",
+		"proc/modules":  "ib_core 507904",
 	} {
 		if got := textOf(files, name); got != want {
 			t.Errorf("%s is %q, want %q", name, got, want)
@@ -59,8 +66,26 @@ func TestASnapshotTakesTheSmallFilesOfADiagnosis(t *testing.T) {
 	if bytes.Contains(first, []byte("sriov_numvfs")) {
 		t.Error("sriov_numvfs was taken")
 	}
-	if !bytes.Equal(written(must(Record(files))), first) {
+	if !bytes.Equal(written(must(Record(files, patterns...))), first) {
 		t.Error("a snapshot of the snapshot differs from it")
+	}
+}
+
+func TestPatternsForDevicesLeaveOutVFs(t *testing.T) {
+	fake := fakehost.New(1)
+	pf := fake.RootComplex(0, 0, 0).Port().Add(fakehost.ConnectX6).WithNetdev("ens1").WithRDMA("mlx5_0").WithVFs(1)
+	functions := map[string]*fakehost.Function{"mlx5_0": pf, "mlx5_1": pf.VFs[0].WithRDMA("mlx5_1")}
+	for name, function := range functions {
+		function.Set("power_state", "D0")
+		function.Set("infiniband/"+name+"/ports/1/counters/link_downed", 0)
+	}
+	files := must(Record(fake, EachFunction+"power_state", EachPortsCounter+"link_downed")).Files
+	for name, function := range functions {
+		for _, file := range []string{"power_state", "infiniband/" + name + "/ports/1/counters/link_downed"} {
+			if data, _ := fs.ReadFile(files, function.Dir+"/"+file); (len(data) > 0) != (function == pf) {
+				t.Errorf("%s of %s is %q", file, function.Address, data)
+			}
+		}
 	}
 }
 
@@ -69,7 +94,8 @@ func TestVersion1StillOpens(t *testing.T) {
 	opened := must(Open("testdata/version1.json", nil))
 	host := opened.Topology
 	gpu, nic := host.Device("0000:23:00.0"), host.Device("0000:24:00.0")
-	if topology.PathBetween(gpu, nic) != topology.PIX || len(nic.SRIOV.VFs) != 2 || gpu.Parent.ACS.Enabled != 0x1d || len(host.Unknown) > 0 {
+	distance := topology.PathBetween(gpu, nic)
+	if distance != topology.PIX || len(nic.SRIOV.VFs) != 2 || gpu.Parent.ACS.Enabled != 0x1d || len(host.Unknown) > 0 {
 		t.Errorf("got GPU %+v, NIC %+v, unknown %v", gpu, nic, host.Unknown)
 	}
 	if opened.NVML.GPUs[gpu.Address].Architecture != "ampere" || !bytes.Contains(opened.Facts, []byte("ens1np0")) {
@@ -91,7 +117,7 @@ func TestAnonymize(t *testing.T) {
 	fake.Set("proc/cmdline", "root=UUID=feedc0de ip=10.20.30.1 intel_iommu=on")
 	fake.Set("proc/version", "Linux version 6.8.0.31 (ann@bench7)")
 	fake.Set("proc/driver/nvidia/gpus/0000:23:00.0/information", "GPU UUID: "+uuid+"\nVideo BIOS: 92.00.36.00.01")
-	snapshot := must(Record(fake))
+	snapshot := must(Record(fake, "proc/{cmdline,version,driver/nvidia/gpus/*/information}"))
 	snapshot.NVML.GPUs = map[string]gpudirect.NVMLGPU{"0000:23:00.0": {UUID: uuid}}
 	snapshot.Facts = json.RawMessage(`{"id": "c0ffee00c0ffee00", "memory": 18446744073709551615, "kind": "bench7",
 		"mac": "0C:42:A1:00:24:00", "zero": "00:00:00:00:00:00", "guid": "0c:42:a1:ff:fe:00:24:00",
@@ -106,14 +132,16 @@ func TestAnonymize(t *testing.T) {
 		everything += entry.Path + "\n" + string(entry.Data)
 	}
 	for _, secret := range []string{
-		"bench7", "lab.example", "payroll", "ann@", "/ann", "0c:42:a1", "0c42:a1", "0e42:a1", "0c42a1", "10.20.30", "0a14:1e", "db8:77", "::beef",
-		"feedc0de", "c0ffee00", "5a1c9e02", fakehost.Serial,
+		"bench7", "lab.example", "payroll", "ann@", "/ann", "0c:42:a1", "0c42:a1", "0e42:a1", "0c42a1",
+		"10.20.30", "0a14:1e", "db8:77", "::beef", "feedc0de", "c0ffee00", "5a1c9e02", fakehost.Serial,
 	} {
 		if strings.Contains(strings.ToLower(everything), strings.ToLower(secret)) {
 			t.Errorf("%q is still there", secret)
 		}
 	}
-	for _, kept := range []string{"intel_iommu=on", "6.8.0.31", "92.00.36.00.01", "00:00:00:00:00:00", "18446744073709551615", `"0000:24:00.0": "0000:24:00.2"`} {
+	for _, kept := range []string{
+		"intel_iommu=on", "6.8.0.31", "92.00.36.00.01", "00:00:00:00:00:00", "18446744073709551615", `"0000:24:00.0": "0000:24:00.2"`,
+	} {
 		if !strings.Contains(everything, kept) {
 			t.Errorf("%q is lost", kept)
 		}
@@ -127,6 +155,7 @@ func TestAnonymize(t *testing.T) {
 	must(0, json.Unmarshal(opened.Facts, &facts))
 	bare := strings.NewReplacer(":", "").Replace
 	rdma := opened.Topology.Device("0000:24:00.0").RDMA[0]
+	information := textOf(opened.Files, "proc/driver/nvidia/gpus/0000:23:00.0/information")
 	for what, pair := range map[string][2]string{
 		"MAC":            {facts.MAC, textOf(opened.Files, "sys/class/net/ens1np0/address")},
 		"interface name": {"enx" + bare(facts.MAC), opened.Topology.Device("0001:00:00.0").Netdevs[0]},
@@ -136,14 +165,15 @@ func TestAnonymize(t *testing.T) {
 		"link-local GID": {bare(rdma.Ports[0].GIDs[0].Value)[18:], bare(facts.GUID)[2:]},
 		"IPv4 GID":       {netip.MustParseAddr(rdma.Ports[0].GIDs[1].Value).Unmap().String(), facts.Addresses[0].Addr().String()},
 		"subnet":         {facts.Addresses[0].Masked().String(), facts.Subnet.String()},
-		"GPU UUID":       {opened.NVML.GPUs["0000:23:00.0"].UUID, strings.Fields(textOf(opened.Files, "proc/driver/nvidia/gpus/0000:23:00.0/information"))[2]},
+		"GPU UUID":       {opened.NVML.GPUs["0000:23:00.0"].UUID, strings.Fields(information)[2]},
 	} {
 		if pair[0] != pair[1] {
 			t.Errorf("%s is no longer consistent: %s and %s", what, pair[0], pair[1])
 		}
 	}
 	sameDevice := func(a, b *topology.Device) bool {
-		return a.Address == b.Address && a.Kind == b.Kind && a.Driver == b.Driver && a.CapabilitiesKnown == b.CapabilitiesKnown && (a.ACS == nil) == (b.ACS == nil)
+		sameCapabilities := a.CapabilitiesKnown == b.CapabilitiesKnown && (a.ACS == nil) == (b.ACS == nil)
+		return a.Address == b.Address && a.Kind == b.Kind && a.Driver == b.Driver && sameCapabilities
 	}
 	if !slices.EqualFunc(opened.Topology.Devices, must(topology.Read(fake)).Devices, sameDevice) {
 		t.Error("the devices changed")

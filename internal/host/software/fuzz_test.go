@@ -17,12 +17,14 @@ import (
 // smallModule is the least ELF file with a table of symbol versions.
 func smallModule() []byte {
 	const names, headerSize, sectionSize = "\x00__versions\x00", 64, 64
+	const namesAt, versionsAt = headerSize + 3*sectionSize, headerSize + 3*sectionSize + uint64(len(names))
+	ident := [16]byte{0x7f, 'E', 'L', 'F', 2, 1, 1}
 	var file bytes.Buffer
 	for _, part := range []any{
-		elf.Header64{Ident: [16]byte{0x7f, 'E', 'L', 'F', 2, 1, 1}, Version: 1, Shoff: headerSize, Shentsize: sectionSize, Shnum: 3, Shstrndx: 1},
+		elf.Header64{Ident: ident, Version: 1, Shoff: headerSize, Shentsize: sectionSize, Shnum: 3, Shstrndx: 1},
 		elf.Section64{},
-		elf.Section64{Type: uint32(elf.SHT_STRTAB), Off: headerSize + 3*sectionSize, Size: uint64(len(names))},
-		elf.Section64{Name: 1, Type: uint32(elf.SHT_PROGBITS), Off: uint64(headerSize + 3*sectionSize + len(names)), Size: uint64(9 + len(PeerMemoryAPI))},
+		elf.Section64{Type: uint32(elf.SHT_STRTAB), Off: namesAt, Size: uint64(len(names))},
+		elf.Section64{Name: 1, Type: uint32(elf.SHT_PROGBITS), Off: versionsAt, Size: uint64(9 + len(PeerMemoryAPI))},
 		[]byte(names), uint64(0x1234abcd), []byte(PeerMemoryAPI + "\x00"),
 	} {
 		_ = binary.Write(&file, binary.LittleEndian, part)
@@ -50,16 +52,21 @@ func FuzzRead(f *testing.F) {
 	}
 	f.Add("Package: ovmf\nStatus: install ok installed\nVersion: 2025.02-8\nMLNX_OFED_LINUX-24.10-1.1\n<3>DMAR: [DMA Read] fault\n"+
 		"CONFIG_DMA_SHARED_BUFFER=y\nMax locked memory 65536 65536\n", []byte("cuInit"))
+	textFiles := []string{
+		"lib/modules/6.1/modules.dep", "lib/modules/6.1/build/Module.symvers", "boot/config-6.1",
+		"proc/kallsyms", "dmesg", "usr/bin/ofed_info", "var/lib/dpkg/status",
+	}
 	f.Fuzz(func(t *testing.T, text string, binary []byte) {
 		files := fstest.MapFS{"proc/sys/kernel/osrelease": {Data: []byte("6.1\n")}, "usr/bin/ib_write_bw": {Data: binary}}
-		for _, name := range []string{"lib/modules/6.1/modules.dep", "lib/modules/6.1/build/Module.symvers", "boot/config-6.1", "proc/kallsyms", "dmesg", "usr/bin/ofed_info", "var/lib/dpkg/status"} {
+		for _, name := range textFiles {
 			files[name] = &fstest.MapFile{Data: []byte(text)}
 		}
 		for _, suffix := range suffixes {
 			files["lib/modules/6.1/nvidia-peermem.ko"+suffix] = &fstest.MapFile{Data: binary}
 		}
 		facts := Read(files, true)
-		if _, err := json.Marshal(facts); err != nil || facts.Stale && !facts.InHeaders || strings.Contains(facts.OVMFVersion, "\n") || !strings.Contains(text, facts.OVMFVersion) {
+		badVersion := strings.Contains(facts.OVMFVersion, "\n") || !strings.Contains(text, facts.OVMFVersion)
+		if _, err := json.Marshal(facts); err != nil || facts.Stale && !facts.InHeaders || badVersion {
 			t.Errorf("got %#v, %v", facts, err)
 		}
 		if _, known := Memlock(text); known && !strings.Contains(text, "Max locked memory") {

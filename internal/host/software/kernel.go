@@ -4,11 +4,9 @@ import (
 	"bytes"
 	"compress/gzip"
 	"debug/elf"
-	"fmt"
 	"io"
 	"io/fs"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -37,6 +35,7 @@ var (
 	wantedOptions = []string{"CONFIG_DMA_SHARED_BUFFER", "CONFIG_INFINIBAND_USER_MEM", "CONFIG_INFINIBAND_ON_DEMAND_PAGING"}
 )
 
+// modules returns Facts.Modules for a kernel release, or nil if the source does not show its modules.
 func (r root) modules(release string) map[string]string {
 	for _, dir := range []string{"lib/modules/" + release, "usr/lib/modules/" + release} {
 		if release == "" || !r.exists(dir) {
@@ -62,7 +61,7 @@ func (r root) modules(release string) map[string]string {
 		if index != nil {
 			return modules
 		}
-		// A copied folder may hold a module without the index, and then shows no absence.
+		// A copied folder may hold a module without modules.dep. It then cannot show that others are absent.
 		if files, _ := fs.Glob(r.FS, dir+"/updates/dkms/nvidia*peermem.ko*"); len(files) > 0 {
 			return map[string]string{"nvidia_peermem": files[0], Unindexed: ""}
 		}
@@ -70,7 +69,7 @@ func (r root) modules(release string) map[string]string {
 	return nil
 }
 
-// Unindexed is among Facts.Modules if those are only some of the kernel's.
+// Unindexed is a key of Facts.Modules when the source shows only some of the kernel's modules.
 const Unindexed = "(unindexed)"
 
 func (r root) kernelConfig(release string) []string {
@@ -79,7 +78,8 @@ func (r root) kernelConfig(release string) []string {
 		return nil
 	}
 	config = append([]byte("\n"), config...)
-	return slices.DeleteFunc(slices.Clone(wantedOptions), func(option string) bool { return !bytes.Contains(config, []byte("\n"+option+"=")) })
+	isUnset := func(option string) bool { return !bytes.Contains(config, []byte("\n"+option+"=")) }
+	return slices.DeleteFunc(slices.Clone(wantedOptions), isUnset)
 }
 
 func (r root) peerMemory(release, moduleFile string) (facts PeerMemory) {
@@ -87,7 +87,13 @@ func (r root) peerMemory(release, moduleFile string) (facts PeerMemory) {
 		facts.InKernel = new(line != "")
 	}
 	var exported string
-	for _, dir := range []string{"usr/src/ofa_kernel/x86_64/" + release, "usr/src/ofa_kernel/" + release, "usr/src/ofa_kernel/default", "lib/modules/" + release + "/build"} {
+	headerDirs := []string{
+		"usr/src/ofa_kernel/x86_64/" + release,
+		"usr/src/ofa_kernel/" + release,
+		"usr/src/ofa_kernel/default",
+		"lib/modules/" + release + "/build",
+	}
+	for _, dir := range headerDirs {
 		if line, _ := r.lineWith(dir+"/Module.symvers", "\t"+PeerMemoryAPI+"\t"); line != "" {
 			exported, _, _ = strings.Cut(line, "\t")
 			break
@@ -103,6 +109,7 @@ func (r root) peerMemory(release, moduleFile string) (facts PeerMemory) {
 	return facts
 }
 
+// unpacked returns a module's file without its compression, or nil if it is unreadable or damaged.
 func (r root) unpacked(name string) []byte {
 	data := r.read(name)
 	var reader io.Reader = bytes.NewReader(data)
@@ -114,13 +121,14 @@ func (r root) unpacked(name string) []byte {
 		reader, err = gzip.NewReader(reader)
 	case ".zst":
 		var decoder *zstd.Decoder
-		if decoder, err = zstd.NewReader(reader, zstd.WithDecoderMaxMemory(mostBytes)); err == nil {
+		decoder, err = zstd.NewReader(reader, zstd.WithDecoderMaxMemory(maxFileBytes))
+		if err == nil {
 			defer decoder.Close()
 		}
 		reader = decoder
 	}
 	if err == nil {
-		data, err = io.ReadAll(io.LimitReader(reader, mostBytes))
+		data, err = io.ReadAll(io.LimitReader(reader, maxFileBytes))
 	}
 	if err != nil {
 		return nil
@@ -128,51 +136,18 @@ func (r root) unpacked(name string) []byte {
 	return data
 }
 
-// wantedCRC reads the table of symbol versions: entries of a long and a name.
+// wantedCRC returns the version of PeerMemoryAPI that a module was built against. The module's section
+// __versions has one entry of a long and a name for each symbol that it uses.
 func wantedCRC(module []byte) (crc uint32, known bool) {
 	const entrySize, nameOffset = 64, 8
 	file, err := elf.NewFile(bytes.NewReader(module))
 	if err != nil || file.Section("__versions") == nil {
 		return 0, false
 	}
-	table, _ := io.ReadAll(io.LimitReader(file.Section("__versions").Open(), mostBytes))
+	table, _ := io.ReadAll(io.LimitReader(file.Section("__versions").Open(), maxFileBytes))
 	at := bytes.Index(table, []byte(PeerMemoryAPI+"\x00"))
 	if at%entrySize != nameOffset {
 		return 0, false
 	}
 	return uint32(file.ByteOrder.Uint64(table[at-nameOffset:])), true
-}
-
-// The kernel's words for troubles that leave no other trace.
-var (
-	StalePeermem  = regexp.MustCompile(`peermem: disagrees about version`)
-	NoPeermemAPI  = regexp.MustCompile(`peermem: Unknown symbol ib_\w+ \(err -2\)`)
-	NoVFMemory    = regexp.MustCompile(`not enough MMIO resources for SR-IOV`)
-	NoVFBus       = regexp.MustCompile(`unknown header type 7f|can't enable \d+ VFs \(bus \w+ out of range`)
-	InvalidBAR    = regexp.MustCompile(`PCI I/O region assigned to your NVIDIA device is invalid`)
-	StuckUnplug   = regexp.MustCompile(`Relaying device request to user \(#[1-9]\d*0\)|No device request channel registered`)
-	StuckGPU      = regexp.MustCompile(`stuck in D3|Unable to change power state from D3|not ready \d+ms after .*giving up`)
-	NeedsIdentity = regexp.MustCompile(`ineligible for IOMMU domain attach|requested this device have a 1:1 IOMMU mapping`)
-	UntrustedVF   = regexp.MustCompile(`(?i)attempt(ed|ing) to override administratively set MAC|spoofed packets detected`)
-	PageFault     = regexp.MustCompile(`IO_PAGE_FAULT|DMAR: \[DMA (Read|Write)`)
-)
-
-func troubles(log []byte) []string {
-	const keptOfEach, longest = 8, 240
-	// Searching for plain words first keeps a long log quick.
-	words := []string{"peermem", "SR-IOV", "header type", "VFs", "NVRM", "request", "D3", "not ready", "IOMMU", "MAC", "poofed", "FAULT", "DMAR"}
-	patterns := []*regexp.Regexp{StalePeermem, NoPeermemAPI, NoVFMemory, NoVFBus, InvalidBAR, StuckUnplug, StuckGPU, NeedsIdentity, UntrustedVF, PageFault}
-	kept, counts := []string{}, make([]int, len(patterns))
-	for _, line := range slices.Backward(strings.Split(string(log), "\n")) {
-		if !slices.ContainsFunc(words, func(word string) bool { return strings.Contains(line, word) }) {
-			continue
-		}
-		for i, pattern := range patterns {
-			if counts[i] < keptOfEach && pattern.MatchString(line) {
-				counts[i]++
-				kept = append(kept, fmt.Sprintf("%.*s", longest, strings.TrimLeft(line, "<0123456789>")))
-			}
-		}
-	}
-	return kept
 }

@@ -1,18 +1,19 @@
 package software
 
 import (
-	"fmt"
 	"os"
 	"strconv"
 	"strings"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"hydra/internal/host"
 	"hydra/topology"
+	"hydra/vf"
 )
 
-// HasNVIDIA is Read's second argument, for a host.
+// HasNVIDIA says whether a host has an NVIDIA GPU.
 func HasNVIDIA(hardware *topology.Host) bool {
 	for _, gpu := range hardware.GPUs() {
 		if gpu.VendorID == topology.VendorNVIDIA {
@@ -22,31 +23,54 @@ func HasNVIDIA(hardware *topology.Host) bool {
 	return false
 }
 
-// ReadLive is Read for this machine, with its kernel's log and its processes.
+// ReadLive is Read for this machine. It adds the server's model, the kernel's log and QEMU's limits.
 func ReadLive(state *host.State) *Facts {
 	facts := Read(os.DirFS("/"), HasNVIDIA(state.Topology))
-	facts.KernelLog, facts.QEMUMemlock = nil, map[int]uint64{}
-	if size, err := unix.Klogctl(unix.SYSLOG_ACTION_SIZE_BUFFER, nil); err == nil {
-		log := make([]byte, size)
-		if length, err := unix.Klogctl(unix.SYSLOG_ACTION_READ_ALL, log); err == nil {
-			facts.KernelLog = troubles(log[:length])
-		}
-	}
-	for _, processes := range state.Holders {
-		for _, process := range processes {
-			limits, _ := os.ReadFile(fmt.Sprintf("/proc/%d/limits", process.PID))
-			if limit, known := Memlock(string(limits)); known && limit != Unlimited && strings.HasPrefix(process.Name, "qemu") {
-				facts.QEMUMemlock[process.PID] = limit
-			}
-		}
-	}
+	facts.Server = host.ReadServer("/")
+	facts.KernelLog = liveKernelLog()
+	facts.QEMUMemlock = qemuMemlocks(state.Holders)
 	return facts
 }
 
-// Unlimited is no limit on locked memory.
+// liveKernelLog returns the known lines of this machine's kernel log, or nil if it may not be read.
+func liveKernelLog() []string {
+	size, err := unix.Klogctl(unix.SYSLOG_ACTION_SIZE_BUFFER, nil)
+	if err != nil {
+		return nil
+	}
+	log := make([]byte, size)
+	length, err := unix.Klogctl(unix.SYSLOG_ACTION_READ_ALL, log)
+	if err != nil {
+		return nil
+	}
+	return knownLines(log[:length])
+}
+
+// qemuMemlocks returns the limit on locked memory of each QEMU process that holds a device and has a limit.
+func qemuMemlocks(holders map[string][]vf.Process) map[int]uint64 {
+	byPID := map[int]uint64{}
+	for _, processes := range holders {
+		for _, holder := range processes {
+			if !strings.HasPrefix(holder.Name, "qemu") {
+				continue
+			}
+			process, err := procfs.NewProc(holder.PID)
+			if err != nil {
+				continue // it has ended
+			}
+			if limits, err := process.Limits(); err == nil && limits.LockedMemory != Unlimited {
+				byPID[holder.PID] = limits.LockedMemory
+			}
+		}
+	}
+	return byPID
+}
+
+// Unlimited stands for no limit on locked memory, here and in package procfs.
 const Unlimited = ^uint64(0)
 
-// Memlock reads the soft limit from the text of /proc/PID/limits.
+// Memlock returns the soft limit on locked memory from the text of /proc/PID/limits. It serves captures, whose
+// files are in memory, where package procfs cannot read them.
 func Memlock(limits string) (bytes uint64, known bool) {
 	_, rest, _ := strings.Cut(limits, "Max locked memory")
 	soft, _, _ := strings.Cut(strings.TrimSpace(rest), " ")

@@ -1,5 +1,5 @@
-// Package software finds what is installed on a machine, by reading its files.
-// It runs no program, so none can hang it, and it serves a copied root folder too.
+// Package software finds what is installed on a machine, by reading its files, so it
+// works on a copied root folder too. Only AskNVML runs a program.
 package software
 
 import (
@@ -12,17 +12,22 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"hydra/internal/host"
 )
 
-// Facts is stored in snapshots. A nil field is unknown.
+// Facts is what is installed on a machine. It is stored in snapshots. A nil field is unknown.
 type Facts struct {
+	// Server is the model and its firmware. Only ReadLive sets it.
+	Server host.Server `json:"server,omitzero"`
+
 	// Modules has the file of each module of interest that the running kernel
 	// has, or "" if it is built in.
 	Modules map[string]string `json:"modules"`
 	// KernelConfig has the options of interest that are set.
 	KernelConfig []string `json:"kernel_config"`
 	PeerMemory   `json:"peer_memory"`
-	// KernelLog has the latest lines that match a known trouble.
+	// KernelLog has the latest lines that have a KernelMessage.
 	KernelLog []string `json:"kernel_log"`
 
 	// Libraries is nil if the source has no library folders; a version is empty
@@ -41,7 +46,7 @@ type Facts struct {
 	QEMUMemlock map[int]uint64 `json:"qemu_memlock,omitempty"`
 }
 
-// Libraries are those in the system's own folders.
+// Libraries has the versions of the libraries in the system's own folders.
 type Libraries struct {
 	RDMACoreVersion string `json:"rdma_core_version,omitempty"`
 	NCCLVersion     string `json:"nccl_version,omitempty"`
@@ -54,12 +59,12 @@ type Perftest struct {
 	DMABUF bool   `json:"dmabuf"`
 }
 
-const mostBytes = 64 << 20
+const maxFileBytes = 64 << 20
 
 type root struct{ fs.FS }
 
-// Read takes a machine's root folder. Searching the kernel's symbols is slow, and
-// of use only with an NVIDIA GPU.
+// Read finds what is installed under a machine's root folder. It searches the kernel's symbols only if
+// withNVIDIA is set, since that is slow and of use only with an NVIDIA GPU.
 func Read(files fs.FS, withNVIDIA bool) *Facts {
 	r, facts := root{files}, &Facts{}
 	release := strings.TrimSpace(string(r.read("proc/sys/kernel/osrelease")))
@@ -73,14 +78,14 @@ func Read(files fs.FS, withNVIDIA bool) *Facts {
 	facts.Libraries, facts.Providers, facts.Perftest = r.libraries(), r.providers(), r.perftest()
 	for _, name := range []string{"dmesg", "var/log/dmesg"} {
 		if log := r.read(name); log != nil {
-			facts.KernelLog = troubles(log)
+			facts.KernelLog = knownLines(log)
 		}
 	}
 	readers.Wait()
 	return facts
 }
 
-// open refuses a pipe or a device, which could block.
+// open opens a regular file, or returns nil. A pipe or a device could block.
 func (r root) open(name string) fs.File {
 	if info, err := fs.Stat(r.FS, name); err != nil || !info.Mode().IsRegular() {
 		return nil
@@ -92,14 +97,14 @@ func (r root) open(name string) fs.File {
 	return file
 }
 
-// read returns nil for a file that cannot be read.
+// read returns a file's content, or nil if it cannot be read.
 func (r root) read(name string) []byte {
 	file := r.open(name)
 	if file == nil {
 		return nil
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, mostBytes))
+	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes))
 	if err != nil {
 		return nil
 	}
@@ -127,7 +132,10 @@ func (r root) exists(name string) bool {
 	return err == nil
 }
 
-var libraryDirs = []string{"usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib/powerpc64le-linux-gnu", "usr/lib64", "usr/local/lib", "usr/local/cuda/lib64"}
+var libraryDirs = []string{
+	"usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib/powerpc64le-linux-gnu",
+	"usr/lib64", "usr/local/lib", "usr/local/cuda/lib64",
+}
 
 // libraryNames returns the files whose names start with prefix, less the prefix.
 func (r root) libraryNames(subdir, prefix string) (rests []string) {
@@ -175,12 +183,16 @@ func (r root) providers() []string {
 	return providers
 }
 
-// perftest goes by the functions that the program names, which it does only if it
-// was built to call them.
+// perftest finds ib_write_bw and its features. The program names a CUDA function only if it was built to call
+// it.
 func (r root) perftest() *Perftest {
 	for _, name := range []string{"usr/local/bin/ib_write_bw", "usr/bin/ib_write_bw"} {
 		if program := r.read(name); program != nil {
-			return &Perftest{Path: "/" + name, CUDA: bytes.Contains(program, []byte("cuInit")), DMABUF: bytes.Contains(program, []byte("cuMemGetHandleForAddressRange"))}
+			return &Perftest{
+				Path:   "/" + name,
+				CUDA:   bytes.Contains(program, []byte("cuInit")),
+				DMABUF: bytes.Contains(program, []byte("cuMemGetHandleForAddressRange")),
+			}
 		}
 	}
 	if r.exists("usr/bin") {

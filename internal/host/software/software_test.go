@@ -49,7 +49,8 @@ func TestAModuleIsReadHoweverItIsPacked(t *testing.T) {
 				"usr/src/ofa_kernel/default/Module.symvers": {Data: []byte(crc + "\t" + PeerMemoryAPI + "\tib_core\tEXPORT_SYMBOL\t\n")},
 			}, true).PeerMemory
 		}
-		if got := read(packed.Bytes(), "0x1234abcd"); got.InModule == nil || !*got.InModule || !got.InHeaders || got.Stale || got.InKernel != nil {
+		got := read(packed.Bytes(), "0x1234abcd")
+		if got.InModule == nil || !*got.InModule || !got.InHeaders || got.Stale || got.InKernel != nil {
 			t.Errorf("%s: got %+v", suffix, got)
 		}
 		if !read(packed.Bytes(), "0x99999999").Stale {

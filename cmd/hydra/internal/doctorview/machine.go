@@ -9,12 +9,15 @@ import (
 	"hydra/gpudirect/doctor"
 )
 
-// JUnit has a case for each finding. Those that fail are those that fail the command.
+// JUnit returns a test case for each finding. A case fails if its finding fails the command.
 func JUnit(report *doctor.Report, strict bool) junit.Suite {
 	suite := junit.Suite{Name: "hydra doctor"}
 	for _, finding := range report.Findings {
 		c := junit.Case{Class: strings.TrimPrefix(finding.Host+".doctor."+finding.Code, "."), Name: finding.Summary}
-		message := &junit.Message{Summary: string(finding.Status) + ": " + finding.Subject, Details: strings.TrimSpace(finding.Evidence + "\n" + finding.Fix)}
+		message := &junit.Message{
+			Summary: string(finding.Status) + ": " + finding.Subject,
+			Details: strings.TrimSpace(finding.Evidence + "\n" + finding.Fix),
+		}
 		switch {
 		case finding.Status == doctor.Fail || (strict && finding.Status != doctor.Pass):
 			c.Failure = message
@@ -28,7 +31,7 @@ func JUnit(report *doctor.Report, strict bool) junit.Suite {
 	return suite
 }
 
-// Prometheus is for node_exporter's textfile collector. A check that applies has a
+// Prometheus returns the report as metrics for node_exporter's textfile collector. A check that applies has a
 // series for every status, so that an alert ends when its cause does.
 func Prometheus(report *doctor.Report, now time.Time) string {
 	var out strings.Builder
@@ -42,7 +45,7 @@ func Prometheus(report *doctor.Report, now time.Time) string {
 	}
 	gauge("hydra_doctor_findings", "Findings of each check, by status.")
 	for _, check := range doctor.Checks() {
-		for _, status := range doctor.Statuses {
+		for _, status := range []doctor.Status{doctor.Fail, doctor.Warn, doctor.Unknown, doctor.Pass} {
 			if counts[check.Code] != nil {
 				fmt.Fprintf(&out, "hydra_doctor_findings{code=%q,status=%q} %d\n", check.Code, status, counts[check.Code][status])
 			}

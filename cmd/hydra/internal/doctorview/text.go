@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/charmbracelet/x/ansi"
+
 	"hydra/cmd/hydra/internal/columns"
 	"hydra/cmd/hydra/internal/screen"
 	"hydra/gpudirect/doctor"
@@ -18,8 +20,8 @@ type page struct {
 	width       int
 }
 
-// Text shows what needs attention in full, and the rest in a few lines unless
-// all is set. A width of 0 is no limit.
+// Text returns the report for a terminal. It shows failures and warnings in full, and the rest in a few lines
+// unless all is set. A width of 0 is no limit.
 func Text(report *doctor.Report, all, colour bool, width int) string {
 	p := &page{all: all, colour: colour, width: width}
 	p.wrapped("", report.Summary)
@@ -28,6 +30,7 @@ func Text(report *doctor.Report, all, colour bool, width int) string {
 		role += ", since " + report.RoleReason + " (see --role)"
 	}
 	p.wrapped("", role+".")
+	p.server(report)
 	p.pairs(report.Pairs)
 	var unknown, passed []doctor.Finding
 	for _, finding := range report.Findings {
@@ -42,14 +45,15 @@ func Text(report *doctor.Report, all, colour bool, width int) string {
 	}
 	p.WriteString("\n")
 	p.unknowns(unknown)
-	// A bare code would read as a pass for every device.
+	// A check that passed on only some devices is not listed as passed.
 	passed = slices.DeleteFunc(passed, func(pass doctor.Finding) bool {
 		return slices.ContainsFunc(report.Findings, func(f doctor.Finding) bool { return f.Code == pass.Code && f.Status != doctor.Pass })
 	})
 	if len(passed) > 0 {
 		p.wrapped(p.label(doctor.Pass), codes(passed))
 	}
-	totals := fmt.Sprintf("%d fail, %d warn, %d unknown, %d pass.", report.Count(doctor.Fail), report.Count(doctor.Warn), report.Count(doctor.Unknown), report.Count(doctor.Pass))
+	totals := fmt.Sprintf("%d fail, %d warn, %d unknown, %d pass.",
+		report.Count(doctor.Fail), report.Count(doctor.Warn), report.Count(doctor.Unknown), report.Count(doctor.Pass))
 	if !all {
 		totals += " --all shows everything."
 	}
@@ -60,15 +64,41 @@ func Text(report *doctor.Report, all, colour bool, width int) string {
 	return p.String()
 }
 
+// server names the machine's model and BIOS version, as far as they are known.
+func (p *page) server(report *doctor.Report) {
+	var known []string
+	if report.ServerModel != "" {
+		known = append(known, report.ServerModel)
+	}
+	if report.BIOSVersion != "" {
+		known = append(known, "BIOS "+report.BIOSVersion)
+	}
+	if len(known) > 0 {
+		p.wrapped("", "Server: "+strings.Join(known, ", ")+".")
+	}
+}
+
+var (
+	styles = map[doctor.Status]ansi.Style{
+		doctor.Fail:    ansi.Style{}.Bold().ForegroundColor(ansi.Red),
+		doctor.Warn:    ansi.Style{}.Bold().ForegroundColor(ansi.Yellow),
+		doctor.Unknown: ansi.Style{}.Faint(),
+		doctor.Pass:    ansi.Style{}.ForegroundColor(ansi.Green),
+	}
+	reset = ansi.Style{}.Reset().String()
+)
+
+// label returns the word for a status, in colour if the page has it.
 func (p *page) label(status doctor.Status) string {
 	word := strings.ToUpper(string(status))
 	if !p.colour {
 		return word
 	}
-	return "\x1b[" + map[doctor.Status]string{doctor.Fail: "1;31", doctor.Warn: "1;33", doctor.Unknown: "2", doctor.Pass: "32"}[status] + "m" + word + "\x1b[0m"
+	return styles[status].String() + word + reset
 }
 
-// wrapped is for prose only: a command must stay on one line to be pasted.
+// wrapped writes a label and prose, wrapped to the page's width. It is not for commands, which must stay on
+// one line to be pasted.
 func (p *page) wrapped(label, text string) {
 	length, width := len(label), screen.ProseWidth(p.width)
 	if p.colour && label != "" {
@@ -130,6 +160,7 @@ func (p *page) finding(f doctor.Finding) {
 	}
 }
 
+// first returns the first count items and a line that counts the rest, unless the page shows all.
 func (p *page) first(count int, items []string) []string {
 	if p.all || len(items) <= count+1 {
 		return items
@@ -137,7 +168,7 @@ func (p *page) first(count int, items []string) []string {
 	return append(items[:count], fmt.Sprintf("and %d more", len(items)-count))
 }
 
-// unknowns gives each reason once.
+// unknowns writes one line for each reason, with the codes of the findings that are unknown for it.
 func (p *page) unknowns(findings []doctor.Finding) {
 	reason := func(f doctor.Finding) string { return strings.Split(f.Evidence, "\n")[0] }
 	for len(findings) > 0 {

@@ -9,54 +9,18 @@ import (
 	"hydra/internal/base/text"
 )
 
-// Status is a finding's outcome.
-type Status string
-
-// The statuses, gravest first.
-const (
-	Fail    Status = "fail"
-	Warn    Status = "warn"
-	Unknown Status = "unknown"
-	Pass    Status = "pass"
-)
-
-// Statuses lists them in that order.
-var Statuses = []Status{Fail, Warn, Unknown, Pass}
-
-// Finding is one cause, with everything that it affects.
-type Finding struct {
-	// Host is set in a report on several.
-	Host   string `json:"host,omitempty"`
-	Code   string `json:"code"`
-	Status Status `json:"status"`
-	// Subject is the devices, domains or "host", separated by commas.
-	Subject  string `json:"subject"`
-	Summary  string `json:"summary"`
-	Evidence string `json:"evidence"`
-	// Fix can be pasted into a shell; what is no command is a comment.
-	Fix    string `json:"fix"`
-	Reboot bool   `json:"reboot"`
-	// Fixable is false where only other hardware would help.
-	Fixable bool `json:"fixable"`
-	// Repairs are what --fix would do.
-	Repairs []Repair `json:"repairs,omitempty"`
-	// StopsUp says that the lab could not come up.
-	StopsUp bool `json:"-"`
-}
-
-// note is a finding about one subject.
+// note is what a check says about one subject. A check adds one with pass, warn, fail or unknown, and
+// completes it with the note's methods.
 type note struct {
 	Finding
-	// each is a command for every subject, which it calls $d.
+	// each is a command to run for every subject of the merged finding, with $d as the subject.
 	each string
 }
 
 const wholeHost = "host"
 
 func (e *exam) add(status Status, subject, summary string) *note {
-	n := &note{Finding: Finding{
-		Code: e.check.Code, Status: status, Subject: subject, Summary: summary, Fixable: true, StopsUp: status == Fail && e.check.Up == Refuses,
-	}}
+	n := &note{Finding: Finding{Code: e.check.Code, Status: status, Subject: subject, Summary: summary, Fixable: true}}
 	e.notes = append(e.notes, n)
 	return n
 }
@@ -72,14 +36,15 @@ func (e *exam) unknown(subject, reason string) *note {
 func (e *exam) warn(subject, summary string) *note { return e.add(Warn, subject, summary) }
 func (e *exam) fail(subject, summary string) *note { return e.add(Fail, subject, summary) }
 
-// failIf warns where the trouble does not bite yet.
-func (e *exam) failIf(bites bool, subject, summary string) *note {
-	if bites {
+// failIf adds a failure if the condition holds, and otherwise a warning.
+func (e *exam) failIf(fails bool, subject, summary string) *note {
+	if fails {
 		return e.fail(subject, summary)
 	}
 	return e.warn(subject, summary)
 }
 
+// because sets the evidence.
 func (n *note) because(format string, args ...any) *note {
 	n.Evidence = fmt.Sprintf(format, args...)
 	return n
@@ -95,8 +60,8 @@ func (n *note) unfixable() { n.Fixable = false }
 
 func (n *note) repair(repair Repair) *note { n.Repairs = append(n.Repairs, repair); return n }
 
-// merge makes one finding of the notes with one cause. What cannot be fixed comes
-// first, and then the gravest; within those, the checks go from cause to effect.
+// merge makes one finding of all notes with the same code, status and summary. Findings that cannot be fixed
+// come first, and the rest go from failures to passes. Within each group, the order of the checks is kept.
 func merge(notes []*note) (findings []Finding) {
 	type cause struct{ code, status, summary string }
 	groups, order := map[cause][]*note{}, []cause{}
@@ -114,19 +79,21 @@ func merge(notes []*note) (findings []Finding) {
 		if !f.Fixable {
 			return -1
 		}
-		return slices.Index(Statuses, f.Status)
+		return slices.Index([]Status{Fail, Warn, Unknown, Pass}, f.Status)
 	}
 	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(rank(a), rank(b)) })
 	return findings
 }
 
+// combine joins the subjects, evidence, fixes and repairs of notes, each without repeats.
 func combine(notes []*note) Finding {
 	distinct := func(of func(*note) string) (texts []string) {
 		seen := map[string]bool{"": true}
 		for _, n := range notes {
 			for line := range strings.SplitSeq(text.Lines(of(n)), "\n") {
 				if !seen[line] {
-					seen[line], texts = true, append(texts, line)
+					seen[line] = true
+					texts = append(texts, line)
 				}
 			}
 		}
@@ -140,8 +107,11 @@ func combine(notes []*note) Finding {
 	} else if each != "" {
 		fixes = slices.Insert(fixes, 0, "for d in "+strings.Join(subjects, " ")+"; do "+each+"; done")
 	}
-	finding.Subject, finding.Summary, finding.Fix = strings.Join(subjects, ", "), text.Lines(finding.Summary), strings.Join(fixes, "\n")
-	finding.Evidence, finding.Repairs = strings.Join(distinct(func(n *note) string { return n.Evidence }), "\n"), nil
+	finding.Subject = strings.Join(subjects, ", ")
+	finding.Summary = text.Lines(finding.Summary)
+	finding.Evidence = strings.Join(distinct(func(n *note) string { return n.Evidence }), "\n")
+	finding.Fix = strings.Join(fixes, "\n")
+	finding.Repairs = nil
 	for _, n := range notes {
 		for _, repair := range n.Repairs {
 			if !slices.Contains(finding.Repairs, repair) {

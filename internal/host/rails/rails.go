@@ -1,5 +1,6 @@
 // Package rails finds the RDMA endpoints of a host, each with its nearest GPU, and joins
-// them into links to measure. A rail is one NIC of a host with the GPU that it serves.
+// them into links to measure. It also chooses what a probe tries. A rail is one NIC of a
+// host with the GPU that it serves.
 package rails
 
 import (

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"hydra/gpudirect/doctor"
 	"hydra/internal/base/problem"
 	"hydra/internal/base/text"
 	"hydra/internal/change"
@@ -83,13 +84,14 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 	s := &server{}
 	defer s.replaceInspection(nil)
 	return remote.Serve(ctx, in, out, map[string]remote.Handler{
-		remote.OpHydra: remote.RunHydra,
-		opHeld:         remote.Handle(serveHeld),
-		opUp:           remote.Handle(serveUp),
-		opStatus:       remote.Handle(serveStatus),
-		opDown:         remote.Handle(serveDown),
-		opTerminals:    remote.Handle(s.testEndpoints),
-		opExec:         remote.Handle(s.exec),
+		remote.OpHydra:    remote.RunHydra,
+		remote.OpSnapshot: remote.Handle(serveSnapshot),
+		opHeld:            remote.Handle(serveHeld),
+		opUp:              remote.Handle(serveUp),
+		opStatus:          remote.Handle(serveStatus),
+		opDown:            remote.Handle(serveDown),
+		opTerminals:       remote.Handle(s.testEndpoints),
+		opExec:            remote.Handle(s.exec),
 	})
 }
 
@@ -115,6 +117,10 @@ func heldIn(inventory *vm.Inventory, lab string) (map[string]*record.Machine, er
 		}
 	}
 	return held, err
+}
+
+func serveSnapshot(ctx context.Context, _ struct{}, _ func(any)) ([]byte, error) {
+	return doctor.Snapshot(ctx, doctor.SnapshotOptions{Program: agentProgram})
 }
 
 // serveHeld returns the lab's VMs that this host has.

@@ -137,6 +137,16 @@ func (a *Agent) Call(ctx context.Context, op string, request, reply any, onEvent
 	return json.Unmarshal(f.Body, reply)
 }
 
+// OpSnapshot names the call that takes a snapshot. It has no request, and its reply is the file's bytes.
+const OpSnapshot = "snapshot"
+
+// Snapshot returns a snapshot of the agent's host, as `hydra snapshot` writes it.
+func (a *Agent) Snapshot(ctx context.Context) ([]byte, error) {
+	var snapshot []byte
+	err := a.Call(ctx, OpSnapshot, struct{}{}, &snapshot, nil)
+	return snapshot, err
+}
+
 // Close ends the agent, and waits up to five seconds for it to exit.
 func (a *Agent) Close() {
 	a.input.Close()

@@ -55,13 +55,3 @@ func (a *Agent) Hydra(ctx context.Context, stderr io.Writer, args ...string) (st
 	})
 	return result.Stdout, result.ExitCode, err
 }
-
-// Snapshot returns the output of `hydra snapshot` on the agent's host.
-func (a *Agent) Snapshot(ctx context.Context) ([]byte, error) {
-	var stderr bytes.Buffer
-	snapshot, exitCode, err := a.Hydra(ctx, &stderr, "snapshot", "-")
-	if err == nil && exitCode != 0 {
-		err = errors.New(lastWords(stderr.String()))
-	}
-	return snapshot, err
-}

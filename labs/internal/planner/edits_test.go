@@ -66,15 +66,26 @@ func TestAnEditChangesOnlyWhatDiffers(t *testing.T) {
 		{"vlan: 6, trust: on", vms, "vf:vm1 vf:vm2 redefine:vm1 redefine:vm2", ""},
 		{"vlan: 5", vms, "vf:vm1 vf:vm2", ""},
 		{network, "vm1: {gpus: 1, memory: 4G}, vm2: {gpus: 1}", "stop:vm1 redefine:vm1 power:vm1", "restart vm1 to change its memory"},
-		{network, "vm1: {gpus: 1, nics: {address: 10.9.0.77}}, vm2: {gpus: 1}", "stop:vm1 seed:vm1 redefine:vm1 power:vm1 -seed:vm1", "restart vm1 to change its NICs"},
+		{
+			network: network,
+			vms:     "vm1: {gpus: 1, nics: {address: 10.9.0.77}}, vm2: {gpus: 1}",
+			want:    "stop:vm1 seed:vm1 redefine:vm1 power:vm1 -seed:vm1",
+			asks:    "restart vm1 to change its NICs",
+		},
 		{network, "vm1: {gpus: 1}", "stop:vm2 -power:vm2 -domain:vm2 -seed:vm2 -vf:vm2 -driver:vm2 -driver:vm2 -vf-count:", "remove vm2"},
 		// The GPU and the VF go from one VM to the other.
-		{network, "vm1: {gpus: [any, '21:00.0']}", "stop:vm1 stop:vm2 vf:vm1 seed:vm1 redefine:vm1 power:vm1 -power:vm2 -domain:vm2 -seed:vm2 -seed:vm1", "its GPUs and NICs remove vm2"},
+		{
+			network: network,
+			vms:     "vm1: {gpus: [any, '21:00.0']}",
+			want:    "stop:vm1 stop:vm2 vf:vm1 seed:vm1 redefine:vm1 power:vm1 -power:vm2 -domain:vm2 -seed:vm2 -seed:vm1",
+			asks:    "its GPUs and NICs remove vm2",
+		},
 	} {
 		b := railBench(0, 0, 1)
 		b.carryOut(b.mustPlan(t, network, vms))
 		plan := b.mustPlan(t, c.network, c.vms)
-		if asks := strings.Join(plan.Disruptions, " "); outline(plan) != c.want || !strings.Contains(asks, c.asks) || (asks == "") != (c.asks == "") {
+		asks := strings.Join(plan.Disruptions, " ")
+		if outline(plan) != c.want || !strings.Contains(asks, c.asks) || (asks == "") != (c.asks == "") {
 			t.Errorf("%s; %s:\n got %s, asking %q\nwant %s", c.network, c.vms, outline(plan), asks, c.want)
 		}
 	}

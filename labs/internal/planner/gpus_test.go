@@ -34,7 +34,7 @@ func railBench(nodes ...int) bench {
 	return b
 }
 
-func domainOf(t *testing.T, plan *Plan, index int) (*libvirtxml.Domain, string) {
+func xmlOf(t *testing.T, plan *Plan, index int) (*libvirtxml.Domain, string) {
 	t.Helper()
 	domain := &libvirtxml.Domain{}
 	text, err := plan.Domains[index].XML()
@@ -50,7 +50,8 @@ func TestAVMsGPUsStayOnOneNode(t *testing.T) {
 	if got := b.placed(plan); got != "mlx0/0 hardware, mlx2/0 hardware, mlx1/0 hardware, mlx3/0 hardware" {
 		t.Error(got)
 	}
-	const want = "GPU: of the free ones, it gives the lab its best paths, and is within PHB of the VM's others. NIC: mlx0 is the nearest to the GPU (PIX)"
+	const want = "GPU: of the free ones, it gives the lab its best paths, and is within PHB of the VM's others. " +
+		"NIC: mlx0 is the nearest to the GPU (PIX)"
 	if got := plan.Reason(plan.Machines[0], plan.Machines[0].GPUs[0], "rdma0"); got != want {
 		t.Error(got)
 	}
@@ -69,31 +70,70 @@ func TestPinsHold(t *testing.T) {
 }
 
 func TestWhatALabRequiresIsNeverGivenUp(t *testing.T) {
-	for want, c := range map[string]struct {
-		host func(bench)
-		vms  string
+	oneRail := func(b bench) { b.rail(0) }
+	const wholePF = "vm1: {nics: {pf: mlx0, whole: on}}"
+	for _, c := range []struct {
+		want, vms string
+		host      func(bench)
 	}{
-		"1 of 2 GPU-NIC pairs cannot be as required; the best possible is 1 PIX, 1 SYS": {
-			func(b bench) { b.rail(0); b.device("0000:a0:00.0", topology.KindGPU, 1) }, "vm1: {gpus: 2, require: pxb}"},
-		"their path is PHB, on which NCCL does not": {
-			func(b bench) { b.nic(0, true); b.device("0000:a0:00.0", topology.KindGPU, 0) }, "vm1: {gpus: 1, require: gpudirect}"},
-		"no GPUDirect RDMA on that GPU": {
-			func(b bench) { gpu, _ := b.rail(0); gpu.Name = "GA102 [GeForce RTX 3090]" }, "vm1: {gpus: 1, require: gpudirect}"},
-		"has no RDMA of its own":                                {func(b bench) { _, nic := b.rail(0); nic.RDMA = nil }, "vm1: {gpus: 1, require: gpudirect}"},
-		"eth0 has no RDMA":                                      {func(b bench) { b.nic(0, false) }, "vm1: {require: gpudirect}"},
-		"has no SR-IOV NIC":                                     {func(b bench) { b.device("0000:a0:00.0", topology.KindGPU, 0) }, "vm1: {gpus: 1, require: sys}"},
-		"needs 2 GPUs and can have 1":                           {func(b bench) { b.rail(0) }, "vm1: {gpus: 2}"},
-		"and no GPU is there":                                   {func(b bench) { b.rail(0) }, "vm1: {gpus: '10:00.0'}"},
-		"mlx0 has VFs, so it cannot":                            {func(b bench) { b.vfs(b.nic(0, true), 1) }, "vm1: {nics: {pf: mlx0, whole: on}}"},
-		"mlx0 goes to a VM whole":                               {func(b bench) { b.nic(0, true) }, "vm1: {nics: [{pf: mlx0, whole: on}, {pf: mlx0}]}"},
-		"could cut this host off":                               {func(b bench) { b.nic(0, true).link.ManagementPath = "the default route" }, "vm1: {nics: {pf: mlx0, whole: on}}"},
-		"libvirt has no such firmware":                          {func(b bench) { b.rail(0); b.Libvirt.UEFI = false }, "vm1: {gpus: 1}"},
-		"node0/hugepages/hugepages-1048576kB/nr_hugepages by 2": {func(b bench) { b.rail(0) }, "vm1: {gpus: 1, memory: 6G, hugepages: 1G}"},
+		{
+			want: "1 of 2 GPU-NIC pairs cannot be as required; the best possible is 1 PIX, 1 SYS",
+			vms:  "vm1: {gpus: 2, require: pxb}",
+			host: func(b bench) { b.rail(0); b.device("0000:a0:00.0", topology.KindGPU, 1) },
+		},
+		{
+			want: "their path is PHB, on which NCCL does not",
+			vms:  "vm1: {gpus: 1, require: gpudirect}",
+			host: func(b bench) { b.nic(0, true); b.device("0000:a0:00.0", topology.KindGPU, 0) },
+		},
+		{
+			want: "no GPUDirect RDMA on that GPU",
+			vms:  "vm1: {gpus: 1, require: gpudirect}",
+			host: func(b bench) { gpu, _ := b.rail(0); gpu.Name = "GA102 [GeForce RTX 3090]" },
+		},
+		{
+			want: "has no RDMA of its own",
+			vms:  "vm1: {gpus: 1, require: gpudirect}",
+			host: func(b bench) { _, nic := b.rail(0); nic.RDMA = nil },
+		},
+		{
+			want: "eth0 has no RDMA",
+			vms:  "vm1: {require: gpudirect}",
+			host: func(b bench) { b.nic(0, false) },
+		},
+		{
+			want: "has no SR-IOV NIC",
+			vms:  "vm1: {gpus: 1, require: sys}",
+			host: func(b bench) { b.device("0000:a0:00.0", topology.KindGPU, 0) },
+		},
+		{
+			want: "mlx0 has VFs, so it cannot",
+			vms:  wholePF,
+			host: func(b bench) { b.vfs(b.nic(0, true), 1) },
+		},
+		{
+			want: "mlx0 goes to a VM whole",
+			vms:  "vm1: {nics: [{pf: mlx0, whole: on}, {pf: mlx0}]}",
+			host: func(b bench) { b.nic(0, true) },
+		},
+		{
+			want: "could cut this host off",
+			vms:  wholePF,
+			host: func(b bench) { b.nic(0, true).link.ManagementPath = "the default route" },
+		},
+		{
+			want: "libvirt has no such firmware",
+			vms:  "vm1: {gpus: 1}",
+			host: func(b bench) { b.rail(0); b.Libvirt.UEFI = false },
+		},
+		{want: "needs 2 GPUs and can have 1", vms: "vm1: {gpus: 2}", host: oneRail},
+		{want: "and no GPU is there", vms: "vm1: {gpus: '10:00.0'}", host: oneRail},
+		{want: "node0/hugepages/hugepages-1048576kB/nr_hugepages by 2", vms: "vm1: {gpus: 1, memory: 6G, hugepages: 1G}", host: oneRail},
 	} {
 		b := railBench()
 		c.host(b)
-		if _, err := b.plan(t, "", c.vms); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "fix: ") {
-			t.Errorf("want %q and a fix, got %v", want, err)
+		if _, err := b.plan(t, "", c.vms); err == nil || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), "fix: ") {
+			t.Errorf("want %q and a fix, got %v", c.want, err)
 		}
 	}
 }
@@ -103,18 +143,27 @@ func TestAGPUGuestIsShapedByItsHost(t *testing.T) {
 	b.device("0000:11:00.1", topology.KindOther, 0)
 	b.Nodes[1] = host.NodeMemory{Available: 1 << 30}
 	plan := b.mustPlan(t, "", "vm1: {gpus: 3, cpus: 3, memory: 8GiB}, vm2: {}")
-	domain, text := domainOf(t, plan, 0)
+	domain, text := xmlOf(t, plan, 0)
 	for want, count := range map[string]int{
-		`firmware="efi"`: 1, `X-PciMmio64Mb,string=524288`: 1, `<maxphysaddr mode="passthrough"`: 1,
-		`"pcie-expander-bus"`: 2, `"pcie-switch-upstream-port"`: 3, `multifunction="on"`: 1, `name="x-nv-gpudirect-clique" type="unsigned" value="0"`: 2, "clique": 2,
-		`<cell id="0" cpus="0-1" memory="4194304"`: 1, `<vcpupin vcpu="1" cpuset="0-1,4-5"`: 1, `<vcpupin vcpu="2" cpuset="2-3"`: 1,
-		`cellid="0" mode="strict" nodeset="0"`: 1, `cellid="1" mode="preferred" nodeset="1"`: 1,
+		`firmware="efi"`:                                         1,
+		`X-PciMmio64Mb,string=524288`:                            1,
+		`<maxphysaddr mode="passthrough"`:                        1,
+		`"pcie-expander-bus"`:                                    2,
+		`"pcie-switch-upstream-port"`:                            3,
+		`multifunction="on"`:                                     1,
+		`name="x-nv-gpudirect-clique" type="unsigned" value="0"`: 2,
+		"clique": 2,
+		`<cell id="0" cpus="0-1" memory="4194304"`: 1,
+		`<vcpupin vcpu="1" cpuset="0-1,4-5"`:       1,
+		`<vcpupin vcpu="2" cpuset="2-3"`:           1,
+		`cellid="0" mode="strict" nodeset="0"`:     1,
+		`cellid="1" mode="preferred" nodeset="1"`:  1,
 	} {
 		if got := strings.Count(text, want); got != count {
 			t.Errorf("%s is there %d times, not %d", want, got, count)
 		}
 	}
-	if plain, _ := domainOf(t, plan, 1); len(domain.Devices.Hostdevs) != 7 || plain.OS.Firmware != "" || plain.CPUTune != nil || t.Failed() {
+	if plain, _ := xmlOf(t, plan, 1); len(domain.Devices.Hostdevs) != 7 || plain.OS.Firmware != "" || plain.CPUTune != nil || t.Failed() {
 		t.Errorf("got %+v beside\n%s", plain, text)
 	}
 }

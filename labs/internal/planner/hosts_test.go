@@ -17,7 +17,8 @@ import (
 
 func parse(t *testing.T, network, rest string) *labfile.Lab {
 	t.Helper()
-	lab, err := labfile.Parse("lab.yaml", fmt.Appendf(nil, "name: lab\nmanagement: off\nnetworks: {rdma: {subnet: 10.9.0.0/24, %s}}\ndefaults: {image: os}\n%s", network, rest))
+	const format = "name: lab\nmanagement: off\nnetworks: {rdma: {subnet: 10.9.0.0/24, %s}}\ndefaults: {image: os}\n%s"
+	lab, err := labfile.Parse("lab.yaml", fmt.Appendf(nil, format, network, rest))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -32,41 +33,95 @@ func TestAHostsOwnEndpoint(t *testing.T) {
 	}{
 		{name: "hardware comes first", want: "give mlx1 the address 10.9.0.1/24"},
 		{name: "SoftRoCE is asked for", keys: "device: softroce", want: "give eth0 the address 10.9.0.1/24; create rxe_eth0 on eth0"},
-		{name: "a VF", network: "vlan: 7", keys: "device: vf", want: "VLAN 7; bind VF 0 of mlx1 to the host's driver; bring VF 0 of mlx1 up; give VF 0 of mlx1 the address"},
-		{name: "the PF does not answer for its VF", keys: "device: vf", want: "make mlx1 answer ARP only for its own", arrange: func(_ bench, _, rdma benchNIC) {
-			rdma.link.AnswersAnyARP = true
-		}},
-		{name: "a lone interface keeps its ARP", want: "steps: give mlx1 the address", arrange: func(_ bench, plain, rdma benchNIC) {
-			plain.link.AnswersAnyARP, rdma.link.AnswersAnyARP = true, true
-		}},
+		{
+			name:    "a VF",
+			network: "vlan: 7",
+			keys:    "device: vf",
+			want:    "VLAN 7; bind VF 0 of mlx1 to the host's driver; bring VF 0 of mlx1 up; give VF 0 of mlx1 the address",
+		},
+		{
+			name: "the PF does not answer for its VF",
+			keys: "device: vf",
+			want: "make mlx1 answer ARP only for its own",
+			arrange: func(_ bench, _, rdma benchNIC) {
+				rdma.link.AnswersAnyARP = true
+			},
+		},
+		{
+			name: "a lone interface keeps its ARP",
+			want: "steps: give mlx1 the address",
+			arrange: func(_ bench, plain, rdma benchNIC) {
+				plain.link.AnswersAnyARP, rdma.link.AnswersAnyARP = true, true
+			},
+		},
 		{name: "a VLAN needs a VF", network: "vlan: 7", want: "is not a VLAN's interface"},
-		{name: "it has the address", want: "steps: create rxe_eth0 on eth0", arrange: func(_ bench, plain, _ benchNIC) {
-			plain.link.Addresses, plain.link.ManagementPath = []string{"10.9.0.1/24"}, "the default route"
-		}},
-		{name: "the management path is not chosen", keys: "device: softroce", want: "no spare interface", arrange: func(_ bench, plain, _ benchNIC) {
-			plain.link.ManagementPath = "the default route"
-		}},
-		{name: "the management path keeps its MTU", network: "mtu: 9000", keys: "interface: eth0", want: "could cut this host off", arrange: func(_ bench, plain, _ benchNIC) {
-			plain.link.ManagementPath = "the default route"
-		}},
-		{name: "a route is not shadowed", want: "would take traffic from the host's route to 10.0.0.0/8", arrange: func(b bench, _, _ benchNIC) {
-			b.Network.Routes = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}
-		}},
-		{name: "a routed ssh session is not cut", want: "would cut the host off from 10.9.0.77", arrange: func(b bench, _, _ benchNIC) {
-			b.Network.Anchors = []netip.Addr{netip.MustParseAddr("10.9.0.77")}
-		}},
-		{name: "the gateway's address is not taken", want: "is in use by the host's gateway", arrange: func(b bench, plain, _ benchNIC) {
-			plain.link.Addresses, b.Network.Anchors = []string{"10.9.0.50/24"}, []netip.Addr{netip.MustParseAddr("10.9.0.1")}
-		}},
-		{name: "it does not move from the lab's VF", keys: "device: pf", want: "run `hydra down lab`", arrange: func(b bench, _, rdma benchNIC) {
-			own := &host.Interface{Name: "mlx1v0", Function: b.vfs(rdma, 1)[0].Address, Addresses: []string{"10.9.0.1/24"}}
-			step := steps.Address(steps.VFTarget(rdma.Address, 0), own.Name, netip.MustParsePrefix(own.Addresses[0]))
-			step.Memo = map[string]string{memoEndpoint: `{"network": "rdma", "pf": "` + rdma.Address + `", "vf": 0}`}
-			b.Network.Interfaces, b.Journal = append(b.Network.Interfaces, own), []*journal.Entry{{Step: step, Owners: []string{"lab lab"}, Done: true}}
-		}},
-		{name: "SoftRoCE goes below a VLAN", network: "vlan: 7", keys: "interface: eth0.7", want: "give eth0.7 the address 10.9.0.1/24; create rxe_eth0 on eth0", arrange: func(b bench, plain, _ benchNIC) {
-			plain.link.Uppers, b.Network.Interfaces = []string{"eth0.7"}, append(b.Network.Interfaces, &host.Interface{Name: "eth0.7", Kind: "vlan", Up: true})
-		}},
+		{
+			name: "it has the address",
+			want: "steps: create rxe_eth0 on eth0",
+			arrange: func(_ bench, plain, _ benchNIC) {
+				plain.link.Addresses, plain.link.ManagementPath = []string{"10.9.0.1/24"}, "the default route"
+			},
+		},
+		{
+			name: "the management path is not chosen",
+			keys: "device: softroce",
+			want: "no spare interface",
+			arrange: func(_ bench, plain, _ benchNIC) {
+				plain.link.ManagementPath = "the default route"
+			},
+		},
+		{
+			name:    "the management path keeps its MTU",
+			network: "mtu: 9000",
+			keys:    "interface: eth0",
+			want:    "could cut this host off",
+			arrange: func(_ bench, plain, _ benchNIC) {
+				plain.link.ManagementPath = "the default route"
+			},
+		},
+		{
+			name: "a route is not shadowed",
+			want: "would take traffic from the host's route to 10.0.0.0/8",
+			arrange: func(b bench, _, _ benchNIC) {
+				b.Network.Routes = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}
+			},
+		},
+		{
+			name: "a routed ssh session is not cut",
+			want: "would cut the host off from 10.9.0.77",
+			arrange: func(b bench, _, _ benchNIC) {
+				b.Network.Anchors = []netip.Addr{netip.MustParseAddr("10.9.0.77")}
+			},
+		},
+		{
+			name: "the gateway's address is not taken",
+			want: "is in use by the host's gateway",
+			arrange: func(b bench, plain, _ benchNIC) {
+				plain.link.Addresses, b.Network.Anchors = []string{"10.9.0.50/24"}, []netip.Addr{netip.MustParseAddr("10.9.0.1")}
+			},
+		},
+		{
+			name: "it does not move from the lab's VF",
+			keys: "device: pf",
+			want: "run `hydra down lab`",
+			arrange: func(b bench, _, rdma benchNIC) {
+				own := &host.Interface{Name: "mlx1v0", Function: b.vfs(rdma, 1)[0].Address, Addresses: []string{"10.9.0.1/24"}}
+				step := steps.Address(steps.VFTarget(rdma.Address, 0), own.Name, netip.MustParsePrefix(own.Addresses[0]))
+				step.Memo = map[string]string{memoEndpoint: `{"network": "rdma", "pf": "` + rdma.Address + `", "vf": 0}`}
+				b.Network.Interfaces = append(b.Network.Interfaces, own)
+				b.Journal = []*journal.Entry{{Step: step, Owners: []string{"lab lab"}, Done: true}}
+			},
+		},
+		{
+			name:    "SoftRoCE goes below a VLAN",
+			network: "vlan: 7",
+			keys:    "interface: eth0.7",
+			want:    "give eth0.7 the address 10.9.0.1/24; create rxe_eth0 on eth0",
+			arrange: func(b bench, plain, _ benchNIC) {
+				plain.link.Uppers = []string{"eth0.7"}
+				b.Network.Interfaces = append(b.Network.Interfaces, &host.Interface{Name: "eth0.7", Kind: "vlan", Up: true})
+			},
+		},
 	} {
 		b := newBench()
 		b.Libvirt = nil
@@ -92,7 +147,8 @@ func TestVirtioJoinsTheWireOnlyIfItsNetworkSpansHosts(t *testing.T) {
 	for other, want := range map[string]string{"a": "", "b": "eth0"} {
 		b := newBench()
 		b.nic(0, false)
-		plan, err := Make(Input{Lab: parse(t, "device: virtio", "hosts: {a: , b: }\nvms: {vm1: {host: a}, vm2: {host: "+other+"}}").On("a"), Host: b.State})
+		lab := parse(t, "device: virtio", "hosts: {a: , b: }\nvms: {vm1: {host: a}, vm2: {host: "+other+"}}")
+		plan, err := Make(Input{Lab: lab.On("a"), Host: b.State})
 		if err != nil || plan.Machines[0].NICs[0].Uplink != want {
 			t.Errorf("with vm2 on %s: %+v, %v", other, plan, err)
 		}
@@ -110,16 +166,21 @@ func TestAMovedVMIsToldOfItsDisk(t *testing.T) {
 		return plan
 	}
 	b.carryOut(on("a"))
-	if moved := on("b"); !strings.Contains(fmt.Sprint(moved.Disruptions), "on b it starts with another") || !strings.Contains(fmt.Sprint(moved.Notes), "hydra-lab/vm1.qcow2") {
+	moved := on("b")
+	disruptions, notes := fmt.Sprint(moved.Disruptions), fmt.Sprint(moved.Notes)
+	if !strings.Contains(disruptions, "on b it starts with another") || !strings.Contains(notes, "hydra-lab/vm1.qcow2") {
 		t.Errorf("%q, %q", moved.Disruptions, moved.Notes)
 	}
 }
 
 func TestAllotmentsAreUniqueAndKept(t *testing.T) {
-	lab := parse(t, "mac_range: 02:00:00:00:00:01", "hosts: {a: {address: 10.9.0.11}, b: }\nvms: {new: {host: a}, newer: {host: b}, old: {host: b}}")
+	const hostsAndVMs = "hosts: {a: {address: 10.9.0.11}, b: }\nvms: {new: {host: a}, newer: {host: b}, old: {host: b}}"
+	lab := parse(t, "mac_range: 02:00:00:00:00:01", hostsAndVMs)
 	old := &record.Machine{NICs: []record.NIC{{Network: "rdma", Address: netip.MustParsePrefix("10.9.0.10/24"), MAC: "02:00:00:00:00:01"}}}
 	allotted, err := Allot(lab, map[string]*record.Machine{"old": old})
-	const want = "map[new/rdma0:{10.9.0.12 02:00:00:00:00:02 } newer/rdma0:{10.9.0.13 02:00:00:00:00:03 } old/rdma0:{10.9.0.10 02:00:00:00:00:01 }]"
+	const want = "map[new/rdma0:{10.9.0.12 02:00:00:00:00:02 } " +
+		"newer/rdma0:{10.9.0.13 02:00:00:00:00:03 } " +
+		"old/rdma0:{10.9.0.10 02:00:00:00:00:01 }]"
 	if err != nil || fmt.Sprint(allotted) != want {
 		t.Errorf("got %v, %v", allotted, err)
 	}
@@ -128,7 +189,9 @@ func TestAllotmentsAreUniqueAndKept(t *testing.T) {
 func TestAnotherCardAtAVMsAddressIsRefused(t *testing.T) {
 	for want, swap := range map[string]func(nic benchNIC, gpu *topology.Device){
 		"<nil>": func(benchNIC, *topology.Device) {},
-		"0000:10:00.0, and another card (0000:0000)": func(nic benchNIC, _ *topology.Device) { nic.link.PermanentMAC = "02:00:00:00:00:02" },
+		"0000:10:00.0, and another card (0000:0000)": func(nic benchNIC, _ *topology.Device) {
+			nic.link.PermanentMAC = "02:00:00:00:00:02"
+		},
 		"0000:11:00.0, and another card (0000:0000)": func(_ benchNIC, gpu *topology.Device) { gpu.Serial = 2 },
 		"0000:11:00.0, and another card (0000:2330)": func(_ benchNIC, gpu *topology.Device) { gpu.DeviceID = 0x2330 },
 		"0000:11:00.0, and nothing is there now":     func(_ benchNIC, gpu *topology.Device) { gpu.Address = "0000:12:00.0" },

@@ -165,7 +165,8 @@ func TestPlacement(t *testing.T) {
 				vfs := b.vfs(b.nic(0, true), 6)
 				b.Libvirt.Domains = []vm.Domain{{Name: "theirs", Functions: []vm.Function{{Address: vfs[0].Address, Persistent: true}}}}
 				b.Holders[vfs[1].Address] = []vf.Process{{PID: 7, Name: "dpdk"}}
-				b.Network.Interfaces = append(b.Network.Interfaces, &host.Interface{Function: vfs[2].Address, Addresses: []string{"10.1.1.1/24"}})
+				inUse := &host.Interface{Function: vfs[2].Address, Addresses: []string{"10.1.1.1/24"}}
+				b.Network.Interfaces = append(b.Network.Interfaces, inUse)
 				vfs[3].Driver = "mlx5_core" // its interface is in a container
 			},
 			want: "mlx0/4 hardware, mlx0/5 hardware",
@@ -211,19 +212,23 @@ func TestObstacles(t *testing.T) {
 			b.nic(0, true)
 			b.Libvirt.Domains = []vm.Domain{{Name: "theirs", Functions: []vm.Function{{Address: "0000:10:00.1", Persistent: true}}}}
 		}, "", pair},
-		"which the interface eth0 has": {func(b bench) { b.nic(0, false).link.MAC = "02:00:00:00:00:01" }, "", "vm1: {nics: {mac: 020000000001}}"},
+		"which the interface eth0 has": {func(b bench) {
+			b.nic(0, false).link.MAC = "02:00:00:00:00:01"
+		}, "", "vm1: {nics: {mac: 020000000001}}"},
 		"domain named lab-vm2":         {func(b bench) { b.Libvirt.Domains = []vm.Domain{{Name: "lab-vm2"}} }, "", pair},
 		"storage pool named hydra-lab": {func(b bench) { b.Libvirt.Pools = []vm.Pool{{Name: "hydra-lab"}} }, "", pair},
 		"network named hydra-lab.rdma": {func(b bench) { b.Libvirt.Networks = []vm.Network{{Name: "hydra-lab.rdma"}} }, "", pair},
 		"would corrupt it": {func(b bench) {
 			b.Libvirt.Pools = []vm.Pool{{Name: "hydra-lab", Own: true, Volumes: []string{"vm1.qcow2"}}}
-			disk := journal.Step{Key: journal.Key{Kind: "disk", Target: "hydra-lab/vm1.qcow2"}, Memo: map[string]string{"fingerprint": "f0"}}
+			disk := journal.Step{Key: journal.Key{Kind: "disk", Target: "hydra-lab/vm1.qcow2"}}
+			disk.Memo = map[string]string{"fingerprint": "f0"}
 			b.Journal = []*journal.Entry{{Step: disk}}
 		}, "", pair},
 	} {
 		b := newBench()
 		c.host(b)
-		if _, err := b.plan(t, c.network, c.vms); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "fix: ") {
+		_, err := b.plan(t, c.network, c.vms)
+		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "fix: ") {
 			t.Errorf("want %q and a fix, got %v", want, err)
 		}
 	}

@@ -4,199 +4,125 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 
 	"hydra/internal/base/problem"
-	"hydra/internal/change"
 	"hydra/internal/change/guard"
+	"hydra/internal/change/pf"
 	"hydra/internal/change/steps"
-	"hydra/internal/host"
 	"hydra/labs/internal/record"
 	"hydra/topology"
+	"hydra/vf"
 )
 
-// port is a PF as a source of VFs.
+// port is a PF, with what the lab has claimed of it.
 type port struct {
-	*topology.Device
-	name             string
-	facts            *host.Port      // nil if unknown
-	link             *host.Interface // nil if unknown
-	rdma, infiniBand bool
+	pf.Port
+	lab  string
+	rdma bool
+	// capacity is how many VFs the PF has, or can be given if it has none.
+	capacity int
+	// reserved has the indexes of other labs' VFs.
+	reserved map[int]bool
+	// obtainable caches the VFs that nobody else has. It is nil until freeVFs is called.
+	obtainable []int
+
 	// named is true if the lab file asks for this port.
 	named bool
 	// whole is true if the PF itself goes to a guest.
 	whole bool
-	// vfs are the VFs that exist, and capacity is how many can be had.
-	vfs      []*topology.Device
-	capacity int
-	// taken holds the VFs that this lab has; reserved, those of other labs.
-	taken, reserved map[int]bool
-	// obtainable holds the VFs that nobody else has; nil until freeVFs is called.
-	obtainable []int
+	// taken has this lab's VFs by index, each with the settings that it is to get.
+	taken map[int]vf.Settings
 }
 
-func (p *planner) portOf(pf *topology.Device) *port {
-	if known := p.ports[pf.Address]; known != nil {
+// portTable has the PFs that placement has looked at. A stage that claims VFs
+// works on a table of its own, and returns it.
+type portTable struct {
+	base *baseline
+	// byAddress has every PF of which the lab uses anything.
+	byAddress map[string]*port
+}
+
+func newPortTable(base *baseline) *portTable {
+	return &portTable{base: base, byAddress: map[string]*port{}}
+}
+
+// clone returns a table in which a claim does not affect this one.
+func (t *portTable) clone() *portTable {
+	clone := newPortTable(t.base)
+	for address, original := range t.byAddress {
+		port := *original
+		port.taken = maps.Clone(port.taken)
+		clone.byAddress[address] = &port
+	}
+	return clone
+}
+
+// of returns the port of a PF, which is the same one each time.
+func (t *portTable) of(device *topology.Device) *port {
+	if known := t.byAddress[device.Address]; known != nil {
 		return known
 	}
+	state := t.base.Host
 	port := &port{
-		Device: pf, name: p.Host.ShortName(pf), infiniBand: p.Host.IsInfiniBand(pf),
-		taken: map[int]bool{}, reserved: map[int]bool{},
+		Port:     pf.Of(state, device),
+		lab:      t.base.Lab.Name,
+		rdma:     state.HasRDMA(device),
+		reserved: map[int]bool{},
+		taken:    map[int]vf.Settings{},
 	}
-	port.facts, port.link = p.Host.Network.Port(pf.Address)
-	port.rdma = p.Host.HasRDMA(pf)
 	switch {
-	case pf.SRIOV != nil && len(pf.SRIOV.VFs) > 0:
-		// The count can change only by destroying these.
-		port.vfs, port.capacity = pf.SRIOV.VFs, len(pf.SRIOV.VFs)
-	case pf.SRIOV != nil && pf.SRIOV.TotalVFs != nil:
-		port.capacity = *pf.SRIOV.TotalVFs
-	case pf.SRIOV != nil || p.lacks(topology.FactSRIOV):
+	case len(port.VFs()) > 0:
+		// The kernel changes the count only by way of zero, which destroys these VFs.
+		// See sriov_enable in Linux's drivers/pci/iov.c.
+		port.capacity = len(port.VFs())
+	case device.SRIOV != nil && device.SRIOV.TotalVFs != nil:
+		port.capacity = *device.SRIOV.TotalVFs
+	case device.SRIOV != nil || isUnknown(state, topology.FactSRIOV):
 		port.capacity = math.MaxInt16
 	}
-	for _, machine := range p.others {
+	for _, machine := range t.base.others {
 		for _, nic := range machine.NICs {
-			if nic.PF == pf.Address {
+			if nic.PF == device.Address {
 				port.reserved[nic.VF] = true
 			}
 		}
 	}
-	p.ports[pf.Address] = port
+	t.byAddress[device.Address] = port
 	return port
 }
 
-func (p *port) transport() string {
-	if p.rdma {
-		return record.Hardware
-	}
-	return record.SoftRoCEVF
-}
-
-// fabric ranks kinds of port, best first. A network stays on one kind, since
-// guests on different kinds could not reach each other at speed, or at all.
-func (p *port) fabric() int {
-	switch {
-	case p.infiniBand:
-		return 0
-	case p.rdma:
-		return 1
-	}
-	return 2
-}
-
-func (p *port) isLive() bool { return p.link != nil && p.link.Carrier }
-
-// mayHaveRDMA gives a capture without RDMA devices the benefit of the doubt.
-func (p *planner) mayHaveRDMA(port *port) bool { return port.rdma || p.lacks(topology.FactInterfaces) }
-
-// isUnplugged can tell on Ethernet only while the interface is up, and only
-// without VFs, whose links may be forced up.
-func (p *port) isUnplugged() bool {
-	if p.infiniBand && len(p.RDMA) > 0 && len(p.RDMA[0].Ports) > 0 {
-		return p.RDMA[0].Ports[0].State == "DOWN"
-	}
-	return p.link != nil && p.link.Up && !p.link.Carrier && len(p.vfs) == 0
-}
-
-func (p *port) vfName(index int) string { return fmt.Sprintf("VF %d of %s", index, p.name) }
-
-// vfAddress is empty if the VF does not exist and its place is unknown.
-func (p *port) vfAddress(index int) string {
-	if index < len(p.vfs) {
-		return p.vfs[index].Address
-	}
-	if p.facts == nil {
-		return ""
-	}
-	return p.facts.VFAddress(p.Address, index)
-}
-
-// unavailable says why the host has no VFs to offer on a port. A lab that did
-// not ask for this port does without it.
-func (p *planner) unavailable(port *port) error {
-	switch {
-	case port.whole:
-		return problem.Input(port.name+" goes to a VM whole, so it has no VFs to give", "use another PF for the VFs")
-	case port.capacity == 0:
-		return guard.NoSRIOV(p.Host, port.Device)
-	case p.Host.Network != nil && port.link == nil:
-		return guard.NoInterface(port.Device)
-	}
-	return guard.Unclaimed(p.Host, port.Address)
-}
-
-// unwise says why a port is not chosen unless the lab names it.
-func (p *planner) unwise(port *port) error {
-	if port.isUnplugged() {
-		return problem.New(port.name+" has no link", "connect it, or name it with `pf:` to use it anyway")
-	}
-	return guard.ManagementPath(p.Host, port.Device)
-}
-
-// unsafe says why VFs of a port cannot go to guests.
-func (p *planner) unsafe(port *port) error {
-	if port.SRIOV == nil {
-		return nil
-	}
-	if err := guard.VFsIsolated(p.Host, port.Device); err != nil || len(port.vfs) > 0 {
-		return err
-	}
-	// Making VFs resets some cards.
-	if err := guard.ManagementPath(p.Host, port.Device); err != nil {
-		return err
-	}
-	for index := range min(port.capacity, 256) {
-		for _, domain := range guard.Domains(p.Host, port.vfAddress(index)) {
-			if domain.Label == nil {
-				return problem.New(fmt.Sprintf("the VM %s expects %s, which does not exist now", domain.Name, port.vfName(index)),
-					"create the VFs that it needs, and some more, with `hydra vf create`; a lab then takes only free ones")
-			}
+// withTakenVFs returns the ports of which the lab has a VF, by address.
+func (t *portTable) withTakenVFs() (used []*port) {
+	for _, address := range slices.Sorted(maps.Keys(t.byAddress)) {
+		if port := t.byAddress[address]; len(port.taken) > 0 {
+			used = append(used, port)
 		}
 	}
-	return nil
+	return used
 }
 
-// freeVFs returns the VFs that nobody has, lowest first.
-func (p *planner) freeVFs(port *port) []int {
-	const plenty = 1024
-	if port.obtainable == nil {
-		port.obtainable = []int{}
-		for index := range min(port.capacity, plenty) {
-			if !port.reserved[index] && p.unowned(steps.VFTarget(port.Address, index)) == nil &&
-				(index >= len(port.vfs) || guard.Assignable(p.Host, port.vfs[index]) == nil) {
-				port.obtainable = append(port.obtainable, index)
-			}
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(port.obtainable), func(index int) bool { return port.taken[index] })
-}
-
-func (p *planner) unowned(function string) error {
-	return guard.Unowned(p.Host, function, func(owner string) bool { return owner == change.LabOwner(p.Lab.Name) })
-}
-
-// choices are the ports that a lab may choose by itself. With none, err says
-// what must be mended; if it is nil too, the host simply has none.
-type choices struct {
-	usable     []*port
+// portChoices are the ports that hydra may choose without the lab file naming them.
+type portChoices struct {
+	usable []*port
+	// passedOver says why each of the others is not usable.
 	passedOver []string
-	err        error
+	// err is set if no port is usable and some were refused. A host that has none to offer is no error.
+	err error
 }
 
-func (p *planner) usablePorts() *choices {
-	if p.choices != nil {
-		return p.choices
-	}
-	c := &choices{}
-	for _, nic := range p.Host.Topology.NICs() {
-		port := p.portOf(nic)
+// choices sorts the host's NICs into usable ones and others. It is slow beside many VFs.
+func (t *portTable) choices() (c portChoices) {
+	for _, nic := range t.base.Host.Topology.NICs() {
+		port := t.of(nic)
 		if port.whole || (port.capacity == 0 && !port.rdma) {
 			continue
 		}
-		reason := cmp.Or(p.unavailable(port), p.unwise(port))
+		reason := cmp.Or(port.unavailableReason(), port.avoidReason())
 		if reason == nil {
-			reason = p.unsafe(port)
+			reason = port.refusal()
 			c.err = errors.Join(c.err, reason)
 		}
 		if reason == nil {
@@ -208,6 +134,114 @@ func (p *planner) usablePorts() *choices {
 	if len(c.usable) > 0 {
 		c.err = nil
 	}
-	p.choices = c
 	return c
+}
+
+// transport says how a function of this port gets RDMA.
+func (p *port) transport() string {
+	if p.rdma {
+		return record.Hardware
+	}
+	return record.SoftRoCEVF
+}
+
+// fabric ranks the kinds of port: InfiniBand, then RoCE, then plain Ethernet. A network stays on
+// one kind, since guests on different kinds could not reach each other at speed, or at all.
+func (p *port) fabric() int {
+	switch {
+	case p.InfiniBand:
+		return 0
+	case p.rdma:
+		return 1
+	}
+	return 2
+}
+
+func (p *port) isLive() bool { return p.Link != nil && p.Link.Carrier }
+
+func (p *port) isTaken(index int) bool {
+	_, taken := p.taken[index]
+	return taken
+}
+
+// mayHaveRDMA is true if the port has RDMA, or if a capture does not show RDMA devices at all.
+func (p *port) mayHaveRDMA() bool { return p.rdma || isUnknown(p.Host, topology.FactInterfaces) }
+
+// isUnplugged says whether the port is known to have no link. On Ethernet that shows only
+// while the interface is up, and only without VFs, whose links may be forced up.
+func (p *port) isUnplugged() bool {
+	if p.InfiniBand && len(p.RDMA) > 0 && len(p.RDMA[0].Ports) > 0 {
+		return p.RDMA[0].Ports[0].State == "DOWN"
+	}
+	return p.Link != nil && p.Link.Up && !p.Link.Carrier && len(p.VFs()) == 0
+}
+
+// unavailableReason says why the port has no VFs to offer. A lab that did not
+// ask for this port does without it.
+func (p *port) unavailableReason() error {
+	switch {
+	case p.whole:
+		return problem.Input(p.ShortName+" goes to a VM whole, so it has no VFs to give", "use another PF for the VFs")
+	case p.capacity == 0:
+		return guard.NoSRIOV(p.Host, p.Device)
+	case p.Host.Network != nil && p.Link == nil:
+		return guard.NoInterface(p.Device)
+	}
+	return guard.Unclaimed(p.Host, p.Address)
+}
+
+// avoidReason says why the port is not chosen unless the lab file names it.
+func (p *port) avoidReason() error {
+	if p.isUnplugged() {
+		return problem.New(p.ShortName+" has no link", "connect it, or name it with `pf:` to use it anyway")
+	}
+	return guard.ManagementPath(p.Host, p.Device)
+}
+
+// refusal says why it is not safe to give out the port's VFs, even if the lab file names it.
+func (p *port) refusal() error {
+	if p.SRIOV == nil {
+		return nil
+	}
+	if err := guard.VFsIsolated(p.Host, p.Device); err != nil || len(p.VFs()) > 0 {
+		return err
+	}
+	// The VFs have yet to be made, which resets some cards.
+	if err := guard.ManagementPath(p.Host, p.Device); err != nil {
+		return err
+	}
+	for index := range min(p.capacity, 256) {
+		for _, domain := range guard.Domains(p.Host, p.VFAddress(index)) {
+			if domain.Label == nil {
+				return problem.New(fmt.Sprintf("the VM %s expects %s, which does not exist now", domain.Name, p.VFName(index)),
+					"create the VFs that it needs, and some more, with `hydra vf create`; a lab then takes only free ones")
+			}
+		}
+	}
+	return nil
+}
+
+// checkCanGiveVFs refuses a port that the lab must use, and that has no VFs to offer safely.
+func (p *port) checkCanGiveVFs() error { return cmp.Or(p.unavailableReason(), p.refusal()) }
+
+// freeVFs returns the indexes of the VFs that nobody has, lowest first.
+func (p *port) freeVFs() []int {
+	const plenty = 1024
+	if p.obtainable == nil {
+		p.obtainable = []int{}
+		for index := range min(p.capacity, plenty) {
+			if p.isObtainable(index) {
+				p.obtainable = append(p.obtainable, index)
+			}
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(p.obtainable), p.isTaken)
+}
+
+// isObtainable says whether nobody outside the lab has a VF. The VF need not exist yet.
+func (p *port) isObtainable(index int) bool {
+	if p.reserved[index] || checkUnowned(p.Host, p.lab, steps.VFTarget(p.Address, index)) != nil {
+		return false
+	}
+	return index >= len(p.VFs()) || guard.Assignable(p.Host, p.VFs()[index]) == nil
 }

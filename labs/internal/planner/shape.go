@@ -7,9 +7,11 @@ import (
 
 	"github.com/docker/go-units"
 
+	"hydra/internal/base/optional"
 	"hydra/internal/base/problem"
 	"hydra/internal/change/guard"
 	"hydra/internal/change/steps"
+	"hydra/internal/host"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/mirror"
 	"hydra/labs/internal/record"
@@ -24,113 +26,201 @@ const (
 	libvirtWithAddressBits = 8_007_000
 )
 
-// shape is the virtual hardware that follows from a VM's devices.
-type shape struct {
-	*mirror.Guest
-	nodes  []vm.Node
+// shapedVMs is the result of shapeVMs.
+type shapedVMs struct {
+	vms   []*shapedVM
+	notes notes
+}
+
+// shapedVM is a placed VM with its record, and the virtual hardware that follows from its devices.
+type shapedVM struct {
+	*placedVM
+	// machine is the new record, apart from Bound and Seed. planGuests sets those in its own copy.
+	machine record.Machine
+	// devices is what is passed through, and mirrored is the PCIe tree in which the guest finds it.
+	devices  []mirror.Device
+	mirrored *mirror.Guest
+	nodes    []vm.Node
+	// window is the size of the 64-bit MMIO window that the devices' BARs need, or 0 for the default.
 	window uint64
+	// changes names what differs from the old record and takes a restart. It is empty for a new VM.
+	changes []string
+	// keepsRunning is true if the VM runs, and has no such changes.
+	keepsRunning bool
 }
 
-// knowsLibvirt is false for a capture that does not show what libvirt can do.
-func (p *planner) knowsLibvirt() bool { return p.Host.Libvirt != nil && p.Host.Libvirt.Version != 0 }
-
-func (p *planner) hasLibvirt(version uint64) bool {
-	return !p.knowsLibvirt() || p.Host.Libvirt.Version >= version
-}
-
-func (p *planner) planShapes() error {
-	for i, machine := range p.Machines {
-		spec := p.Lab.VMs[i]
-		machine.User, machine.Setup = spec.User, p.Setups[spec.Name].Digest()
-		machine.RequiresGPUDirect, machine.Thresholds = spec.Require.GPUDirect, p.Lab.Thresholds
-		machine.UserData = spec.UserData != labfile.Text{}
-		machine.Pinned = *cmp.Or(spec.Pinning, new(len(machine.GPUs) > 0))
-		if err := p.chooseFirmware(spec, machine); err != nil {
-			return err
-		}
-		devices := p.devicesOf(machine)
-		mirrored, err := mirror.Of(p.Host.Topology.CPU, devices, p.hasLibvirt(libvirtWithCliques))
+// shapeVMs builds each VM's record and virtual hardware, and finds out whether it must restart.
+func shapeVMs(base *baseline, placed *placedDevices, uplinks []uplink, management managementNetwork) (shaped shapedVMs, err error) {
+	for _, v := range placed.vms {
+		uefi, err := chooseFirmware(base, v)
 		if err != nil {
-			return fmt.Errorf("%s: %w", machine.Name, err)
+			return shapedVMs{}, err
 		}
-		for n := range machine.NICs {
-			machine.NICs[n].GuestGPU = mirrored.Addresses[machine.NICs[n].GPU]
+		machine := recordOf(base, v, uplinks)
+		machine.UEFI, machine.Management = uefi, management.interfaces[v.Name]
+		s, err := shapeVM(base, v, machine, devicesOf(base.Host, v, placed.ports))
+		if err != nil {
+			return shapedVMs{}, err
 		}
-		s := &shape{Guest: mirrored, window: mirror.Window(devices)}
-		if err := p.shareOut(machine, s); err != nil {
-			return err
-		}
-		p.shapes[machine] = s
-		if old := p.existing[machine.Name]; old != nil {
-			machine.Bound, machine.Seed = old.Bound, old.Seed
-			if p.isCapture() {
-				machine.Setup = old.Setup
-			}
-		}
-		p.noteShape(spec, machine, s)
+		shaped.vms = append(shaped.vms, s)
+		shaped.notes = append(shaped.notes, shapeNotes(base, s)...)
 	}
-	return nil
+	return shaped, nil
 }
 
-func (p *planner) noteShape(spec *labfile.VM, machine *record.Machine, s *shape) {
-	if machine.CPUs < len(s.nodes) {
-		p.note("%s has devices on %d NUMA nodes and fewer CPUs than that, so some have no CPU near them; raise `cpus:`", machine.Name, len(s.nodes))
+// recordOf starts a VM's record, from its keys in the lab file and the devices that it gets.
+func recordOf(base *baseline, v *placedVM, uplinks []uplink) record.Machine {
+	old := cmp.Or(v.old, &record.Machine{})
+	machine := record.Machine{
+		Lab:               base.Lab.Name,
+		Name:              v.Name,
+		CPUs:              v.CPUs,
+		Memory:            v.Memory,
+		PageSize:          v.PageSize,
+		Pinned:            optional.Or(v.Pinning, len(v.gpus) > 0),
+		GPUs:              v.gpus,
+		NVSwitches:        v.nvSwitches,
+		NICs:              slices.Clone(v.nics),
+		Cards:             cardsOf(base, v, old.Cards),
+		Repairs:           old.Repairs,
+		RequiresGPUDirect: v.Require.GPUDirect,
+		Thresholds:        base.Lab.Thresholds,
+		User:              v.User,
+		UserData:          v.UserData != labfile.Text{},
+		Setup:             base.Setups[v.Name].Digest(),
 	}
-	if stack := spec.Stack; stack != nil && len(machine.GPUs) > 0 && stack.Driver != guest.None {
+	if base.missingDevice[v.Name] {
+		machine.Repairs++
+	}
+	if base.isCapture() && v.old != nil {
+		// The files that the set-up comes from are on the captured machine.
+		machine.Setup = old.Setup
+	}
+	for _, uplink := range uplinks {
+		if uplink.vm == v.Name {
+			nic := &machine.NICs[uplink.nic]
+			nic.Uplink, nic.Bridged = uplink.Name, uplink.Kind == "bridge"
+		}
+	}
+	return machine
+}
+
+// cardsOf identifies the card behind each of a VM's devices. What the earlier record has
+// comes first, since the host cannot read the MAC of a PF that a guest has.
+func cardsOf(base *baseline, v *placedVM, known map[string]record.Card) map[string]record.Card {
+	if base.isCapture() {
+		return known
+	}
+	addresses := slices.Concat(v.gpus, v.nvSwitches)
+	for _, nic := range v.nics {
+		if nic.PF != "" {
+			addresses = append(addresses, nic.PF)
+		}
+	}
+	cards := map[string]record.Card{}
+	for _, address := range addresses {
+		cards[address] = cmp.Or(known[address], cardAt(base.Host, address))
+	}
+	return cards
+}
+
+// shapeVM lays a VM's devices out as they are on the host, and compares its record with the old one.
+func shapeVM(base *baseline, v *placedVM, machine record.Machine, devices []mirror.Device) (*shapedVM, error) {
+	mirrored, err := mirror.Of(base.Host.Topology.CPU, devices, hasLibvirt(base.Host, libvirtWithCliques))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", v.Name, err)
+	}
+	for n := range machine.NICs {
+		machine.NICs[n].GuestGPU = mirrored.Addresses[machine.NICs[n].GPU]
+	}
+	nodes, err := guestNodes(base.Host.Topology, &machine, mirrored.HostNodes)
+	if err != nil {
+		return nil, err
+	}
+	mirrored.Topology.Nodes = append(mirrored.Topology.Nodes, asTheGuestSees(nodes)...)
+	s := &shapedVM{placedVM: v, machine: machine, devices: devices, mirrored: mirrored, nodes: nodes, window: mirror.Window(devices)}
+	if v.old != nil {
+		s.changes = machine.Changes(v.old)
+	}
+	s.keepsRunning = base.isRunning(v.Name) && len(s.changes) == 0
+	return s, nil
+}
+
+// shapeNotes returns the ways in which a VM's virtual hardware or stack may fall short.
+func shapeNotes(base *baseline, v *shapedVM) (n notes) {
+	hasGPUs, found := len(v.gpus) > 0, base.imageOf(v.VM)
+	if hasGPUs && !v.machine.UEFI && v.Firmware != labfile.BIOS {
+		n.addf("%s has no EFI system partition, so its VMs boot with a BIOS", found.Path)
+	}
+	if v.CPUs < len(v.nodes) {
+		n.addf("%s has devices on %d NUMA nodes and fewer CPUs than that, so some have no CPU near them; raise `cpus:`",
+			v.Name, len(v.nodes))
+	}
+	if stack := v.Stack; stack != nil && hasGPUs && stack.Driver != guest.None {
 		if len(stack.Repositories) == 0 && stack.DriverPackages == nil {
-			p.note("the stack of %s names no repository, so its image must have NVIDIA's already", machine.Name)
+			n.addf("the stack of %s names no repository, so its image must have NVIDIA's already", v.Name)
 		}
-		if disk := max(spec.Disk, p.imageOf(spec).Size); disk != 0 && disk < 10*units.GiB {
-			p.note("the disk of %s is under 10 GiB, which may be too small for its stack; raise `disk:`", machine.Name)
+		if disk := max(v.Disk, found.Size); disk != 0 && disk < 10*units.GiB {
+			n.addf("the disk of %s is under 10 GiB, which may be too small for its stack; raise `disk:`", v.Name)
 		}
 	}
-	if s.Merged {
-		p.note("%s has devices on more host bridges than a guest can have, so it sees one for each NUMA node", machine.Name)
+	if v.mirrored.Merged {
+		n.addf("%s has devices on more host bridges than a guest can have, so it sees one for each NUMA node", v.Name)
 	}
-	if s.window != 0 && !machine.UEFI {
-		p.note("%s boots with a BIOS, which may not find room for its GPUs' large BARs", machine.Name)
+	if v.window != 0 && !v.machine.UEFI {
+		n.addf("%s boots with a BIOS, which may not find room for its GPUs' large BARs", v.Name)
 	}
-	if len(machine.GPUs) > 0 && !p.hasLibvirt(libvirtWithAddressBits) {
-		p.note("this libvirt is older than 8.7, so guests lack the host's address bits and, before 8.2, GPU cliques")
+	if hasGPUs && !hasLibvirt(base.Host, libvirtWithAddressBits) {
+		n.addf("this libvirt is older than 8.7, so guests lack the host's address bits and, before 8.2, GPU cliques")
 	}
-	if spec.Pinning != nil && machine.Pinned && len(s.nodes) == 0 {
-		p.note("%s is not pinned, since it has no device on a known NUMA node", machine.Name)
+	if optional.Or(v.Pinning, false) && len(v.nodes) == 0 {
+		n.addf("%s is not pinned, since it has no device on a known NUMA node", v.Name)
 	}
+	return n
 }
 
-func (p *planner) chooseFirmware(spec *labfile.VM, machine *record.Machine) error {
-	found := p.imageOf(spec)
-	switch {
-	case spec.Firmware == labfile.UEFI && found.BIOSOnly:
-		return problem.Input(fmt.Sprintf("%s is to boot with UEFI, and %s has no EFI system partition", machine.Name, found.Path), "use another image, or `firmware: bios`")
-	case spec.Firmware == labfile.BIOS && found.UEFIOnly:
-		return problem.Input(fmt.Sprintf("%s is to boot with a BIOS, and %s has no boot sector", machine.Name, found.Path), "use another image, or `firmware: uefi`")
-	case spec.Firmware == labfile.UEFI || found.UEFIOnly:
-		machine.UEFI = true
-	case spec.Firmware == labfile.BIOS || len(machine.GPUs) == 0:
-	case found.BIOSOnly:
-		p.note("%s has no EFI system partition, so its VMs boot with a BIOS", found.Path)
+// knowsLibvirt says whether the host's description shows what its libvirt can do.
+func knowsLibvirt(state *host.State) bool { return state.Libvirt != nil && state.Libvirt.Version != 0 }
+
+// hasLibvirt says whether libvirt has at least that version. An unknown one is taken to.
+func hasLibvirt(state *host.State, version uint64) bool {
+	return !knowsLibvirt(state) || state.Libvirt.Version >= version
+}
+
+// chooseFirmware says whether a VM boots with UEFI. Unless the lab file or the image decides, a VM with a GPU does.
+func chooseFirmware(base *baseline, v *placedVM) (uefi bool, err error) {
+	switch found := base.imageOf(v.VM); {
+	case v.Firmware == labfile.UEFI && found.BIOSOnly:
+		cause := fmt.Sprintf("%s is to boot with UEFI, and %s has no EFI system partition", v.Name, found.Path)
+		return false, problem.Input(cause, "use another image, or `firmware: bios`")
+	case v.Firmware == labfile.BIOS && found.UEFIOnly:
+		cause := fmt.Sprintf("%s is to boot with a BIOS, and %s has no boot sector", v.Name, found.Path)
+		return false, problem.Input(cause, "use another image, or `firmware: uefi`")
+	case v.Firmware == labfile.UEFI || found.UEFIOnly:
+		uefi = true
 	default:
-		machine.UEFI = true
+		uefi = v.Firmware != labfile.BIOS && len(v.gpus) > 0 && !found.BIOSOnly
 	}
-	if machine.UEFI && p.knowsLibvirt() && !p.Host.Libvirt.UEFI {
-		return problem.New(machine.Name+" is to boot with UEFI, and libvirt has no such firmware", "install ovmf or edk2-ovmf, or set `firmware: bios`")
+	if uefi && knowsLibvirt(base.Host) && !base.Host.Libvirt.UEFI {
+		return false, problem.New(v.Name+" is to boot with UEFI, and libvirt has no such firmware",
+			"install ovmf or edk2-ovmf, or set `firmware: bios`")
 	}
-	return nil
+	return uefi, nil
 }
 
 // devicesOf lists what is passed through to a VM.
-func (p *planner) devicesOf(machine *record.Machine) (devices []mirror.Device) {
-	for _, address := range slices.Concat(machine.GPUs, machine.NVSwitches) {
-		device := mirror.Device{Device: p.Host.Topology.Device(address)}
-		for _, function := range guard.WithCompanions(p.Host, device.Device) {
-			device.Functions, device.BARs = append(device.Functions, function.Address), append(device.BARs, function.BARs...)
+func devicesOf(state *host.State, v *placedVM, ports *portTable) (devices []mirror.Device) {
+	for _, address := range slices.Concat(v.gpus, v.nvSwitches) {
+		device := mirror.Device{Device: state.Topology.Device(address)}
+		for _, function := range guard.WithCompanions(state, device.Device) {
+			device.Functions = append(device.Functions, function.Address)
+			device.BARs = append(device.BARs, function.BARs...)
 		}
 		devices = append(devices, device)
 	}
-	for _, nic := range machine.NICs {
-		if port := p.ports[nic.PF]; port != nil {
-			// A VF's BARs are no larger than its PF's.
+	for _, nic := range v.nics {
+		if port := ports.byAddress[nic.PF]; port != nil {
+			// A VF may not exist yet, so its PF's BARs stand in for its own, which are no larger.
 			device := mirror.Device{Device: port.Device, Functions: []string{nic.PF}, BARs: port.BARs}
 			if nic.HasVF() {
 				device.Functions[0] = steps.VFTarget(nic.PF, nic.VF)
@@ -141,37 +231,51 @@ func (p *planner) devicesOf(machine *record.Machine) (devices []mirror.Device) {
 	return devices
 }
 
-// shareOut gives each of the guest's nodes an equal part of its CPUs and memory.
-func (p *planner) shareOut(machine *record.Machine, s *shape) error {
-	count, unit := len(s.HostNodes), max(machine.PageSize, units.MiB)
-	if machine.Memory/unit < uint64(count) {
-		return problem.Input(fmt.Sprintf("%s has devices on %d NUMA nodes, and fewer huge pages than that", machine.Name, count), "raise `memory:`")
+// guestNodes gives the guest one NUMA node for each of these host nodes, with an equal part of its CPUs and memory.
+func guestNodes(hardware *topology.Host, machine *record.Machine, hostNodes []int) (nodes []vm.Node, err error) {
+	count, unit := len(hostNodes), max(machine.PageSize, units.MiB)
+	pages := machine.Memory / unit
+	if pages < uint64(count) {
+		cause := fmt.Sprintf("%s has devices on %d NUMA nodes, and fewer huge pages than that", machine.Name, count)
+		return nil, problem.Input(cause, "raise `memory:`")
 	}
+	// The first nodes get the remainder.
 	share := func(total, id int) int { return (total + count - 1 - id) / count }
-	nextCPU := 0
-	for id, hostNode := range s.HostNodes {
-		node := vm.Node{CPUs: share(machine.CPUs, id), Memory: uint64(share(int(machine.Memory/unit), id)) * unit}
+	for id, hostNode := range hostNodes {
+		node := vm.Node{CPUs: share(machine.CPUs, id), Memory: uint64(share(int(pages), id)) * unit}
 		if machine.Pinned {
-			node.Pin = p.pinTo(hostNode)
+			node.Pin = pinTo(hardware, hostNode)
 		}
-		seen := topology.Node{ID: id}
-		for range node.CPUs {
-			seen.CPUs, nextCPU = append(seen.CPUs, nextCPU), nextCPU+1
-		}
-		s.nodes, s.Topology.Nodes = append(s.nodes, node), append(s.Topology.Nodes, seen)
+		nodes = append(nodes, node)
 	}
-	return nil
+	return nodes, nil
 }
 
-// pinTo returns nil for a node without memory, which the kernel would refuse.
-func (p *planner) pinTo(id int) *vm.Pin {
-	pin := &vm.Pin{Node: id}
-	for _, node := range p.Host.Topology.Nodes {
-		if node.ID == id && node.MemoryBytes != nil && *node.MemoryBytes == 0 {
-			return nil
-		} else if node.ID == id {
-			pin.CPUs = node.CPUs
+// asTheGuestSees numbers the guest's nodes and their CPUs.
+func asTheGuestSees(nodes []vm.Node) (seen []topology.Node) {
+	nextCPU := 0
+	for id, node := range nodes {
+		var cpus []int
+		for range node.CPUs {
+			cpus = append(cpus, nextCPU)
+			nextCPU++
 		}
+		seen = append(seen, topology.Node{ID: id, CPUs: cpus})
+	}
+	return seen
+}
+
+// pinTo returns the pin to a host node. It returns nil for a node without memory, which the kernel would refuse.
+func pinTo(hardware *topology.Host, id int) *vm.Pin {
+	pin := &vm.Pin{Node: id}
+	for _, node := range hardware.Nodes {
+		if node.ID != id {
+			continue
+		}
+		if node.MemoryBytes != nil && *node.MemoryBytes == 0 {
+			return nil
+		}
+		pin.CPUs = node.CPUs
 	}
 	return pin
 }

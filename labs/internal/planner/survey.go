@@ -7,17 +7,18 @@ import (
 
 // Survey is what a new lab could have of a host.
 type Survey struct {
+	// GPUs counts the GPUs that are free.
 	GPUs int
-	// Indivisible says that they are all the host's, and joined by NVSwitches.
+	// Indivisible says that every GPU is free and NVSwitches join them, so they belong in one VM.
 	Indivisible bool
 }
 
-// SurveyOf counts a lab's own devices as free.
+// SurveyOf says what a lab of that name could have of a host. The devices that it has already count as free.
 func SurveyOf(lab string, state *host.State) (Survey, error) {
-	p, err := newPlanner(Input{Lab: &labfile.Lab{Name: lab}, Host: state})
+	base, err := readBaseline(Input{Lab: &labfile.Lab{Name: lab}, Host: state})
 	if err != nil {
 		return Survey{}, err
 	}
-	gpus, obstacles := p.obtainableGPUs()
-	return Survey{GPUs: len(gpus), Indivisible: len(obstacles) == 0 && p.hasNVSwitches()}, nil
+	gpus, obstacles := obtainableGPUs(base, nil)
+	return Survey{GPUs: len(gpus), Indivisible: len(obstacles) == 0 && hasNVSwitches(state.Topology)}, nil
 }

@@ -1,0 +1,110 @@
+package planner
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"hydra/internal/base/problem"
+	"hydra/internal/host"
+	"hydra/labs/internal/record"
+)
+
+// checkNames refuses a VM whose name in libvirt belongs to a domain that the lab did not make.
+func checkNames(base *baseline) error {
+	if base.Host.Libvirt == nil {
+		return nil
+	}
+	var errs []error
+	for _, spec := range base.Lab.VMs {
+		name := base.domainName(spec.Name)
+		if base.Host.Libvirt.Domain(name) != nil && base.existing[spec.Name] == nil {
+			errs = append(errs, nameTaken("domain", name))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func nameTaken(kind, name string) error {
+	return problem.New(fmt.Sprintf("a libvirt %s named %s exists and is not this lab's", kind, name),
+		fmt.Sprintf("change a name in the lab file, or remove that %s", kind))
+}
+
+// checkCards refuses a host on which a VM's PCI address holds another card, or none.
+// A capture is not judged, since its serial numbers may have been replaced.
+func checkCards(base *baseline) error {
+	if base.isCapture() {
+		return nil
+	}
+	differ := func(was, is string) bool { return was != "" && is != "" && was != is }
+	for _, name := range slices.Sorted(maps.Keys(base.existing)) {
+		cards := base.existing[name].Cards
+		for _, address := range slices.Sorted(maps.Keys(cards)) {
+			was, is := cards[address], cardAt(base.Host, address)
+			if was.Model == is.Model && !differ(was.Serial, is.Serial) && !differ(was.MAC, is.MAC) {
+				continue
+			}
+			found := "another card (" + is.Model + ") is there now"
+			if is.Model == "" {
+				found = "nothing is there now"
+			}
+			cause := fmt.Sprintf("cards have moved: %s had the card %s at %s, and %s", name, was.Model, address, found)
+			return problem.New(cause, base.startAfresh())
+		}
+	}
+	return nil
+}
+
+// cardAt identifies the card at a PCI address. The result is empty where there is none.
+func cardAt(state *host.State, address string) (card record.Card) {
+	digest := func(value any) string { return fmt.Sprintf("%.4x", sha256.Sum256(fmt.Append(nil, value))) }
+	if device := state.Topology.Device(address); device != nil {
+		card.Model = fmt.Sprintf("%04x:%04x", device.VendorID, device.DeviceID)
+		if device.Serial != 0 {
+			card.Serial = digest(device.Serial)
+		}
+	}
+	if _, link := state.Network.Port(address); link != nil && link.PermanentMAC != "" && !link.InfiniBand {
+		card.MAC = digest(link.PermanentMAC)
+	}
+	return card
+}
+
+// checkHypervisor refuses a host that cannot run the VMs, and returns a note if it must emulate them.
+func checkHypervisor(base *baseline) (notes, error) {
+	switch libvirt := base.Host.Libvirt; {
+	case libvirt == nil || libvirt.KVM || len(base.Lab.VMs) == 0:
+		return nil, nil
+	case libvirt.Emulation:
+		return notes{"this host has no KVM, so the VMs are emulated and slow; turn on VT-x or AMD-V in the BIOS"}, nil
+	}
+	return nil, problem.New("libvirt has no QEMU for x86-64 guests", "install qemu-system-x86 or qemu-kvm, and restart libvirt")
+}
+
+// checkPaused refuses a paused VM that the plan would leave as it is. hydra does not
+// resume it, because someone may have paused it on purpose.
+func checkPaused(base *baseline, vms []*shapedVM) error {
+	for _, v := range vms {
+		domain := v.machine.Domain()
+		if v.keepsRunning && base.Host.Libvirt.Domain(domain).State == "paused" {
+			return problem.New(v.Name+" is paused, by someone or by a full disk",
+				fmt.Sprintf("see `virsh domstate --reason %s`, and run `virsh resume %[1]s`", domain))
+		}
+	}
+	return nil
+}
+
+// checkNothingAttached refuses a domain with a device that was attached by hand,
+// which redefining or removing the domain would silently drop.
+func checkNothingAttached(base *baseline, old *record.Machine) error {
+	// The baseline hides the devices that the lab gave, so any that is left is someone else's.
+	functions := base.Host.Libvirt.Domain(old.Domain()).Functions
+	if len(functions) == 0 {
+		return nil
+	}
+	address := functions[0].Address
+	return problem.New(fmt.Sprintf("%s is to change, and has %s, which is not from the lab file", old.Name, address),
+		fmt.Sprintf("run `hydra vm detach %s %s` first", old.Domain(), address))
+}

@@ -1,0 +1,116 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+
+	"hydra/internal/base/optional"
+	"hydra/internal/base/problem"
+	"hydra/internal/change/identity"
+	"hydra/internal/change/pf"
+	"hydra/internal/change/policy"
+	"hydra/labs/internal/record"
+	"hydra/vf"
+)
+
+// identify completes a placed NIC with its GPU, its MAC or GUID and its VLAN, and decides its VF's settings.
+func (p *placer) identify(r *nicRequest) error {
+	if r.servesGPU() {
+		r.placed.GPU = r.vm.gpus[r.Rail]
+	}
+	p.noteSoftRoCE(r)
+	p.noteDistance(r)
+	if r.Network.Mode != "" && !r.isInfiniBand() {
+		cause := fmt.Sprintf("the network %s has an ipoib_mode, and %s is Ethernet", r.Network.Name, r.port.ShortName)
+		return problem.Input(cause, "remove it")
+	}
+	if r.Whole {
+		return r.identifyWhole()
+	}
+	chosen, err := p.identityOf(r)
+	if err != nil {
+		return err
+	}
+	settings := policy.Overlay(policy.Usable(r.isInfiniBand()), chosen, r.Policy)
+	if settings.PortGUID != nil {
+		r.placed.GUID = *settings.PortGUID
+	} else {
+		r.placed.MAC = *settings.MAC
+	}
+	r.placed.VLAN = optional.Or(settings.VLAN, 0)
+	if r.port != nil {
+		if err := r.port.Supports(settings); err != nil {
+			return err
+		}
+		r.port.taken[r.placed.VF] = settings
+	}
+	for _, address := range identity.Of(settings) {
+		if holder := holderOf(p.baseline, address, r); holder != "" && !r.vm.had(address) {
+			cause := fmt.Sprintf("%s is to get %s, which %s has", r.vm.Name, address, holder)
+			return problem.New(cause, "give that NIC another `mac:` or `guid:`")
+		}
+	}
+	return nil
+}
+
+func (r *nicRequest) isInfiniBand() bool { return r.port != nil && r.port.InfiniBand }
+
+// had says whether one of the VM's NICs had a MAC or GUID in its earlier record.
+func (v *placedVM) had(address string) bool { return v.old != nil && hasIdentity(v.old, address) }
+
+func hasIdentity(machine *record.Machine, address string) bool {
+	return slices.ContainsFunc(machine.NICs, func(nic record.NIC) bool { return nic.MAC == address || nic.GUID == address })
+}
+
+// holderOf names who, apart from this NIC and its VM, has a MAC or GUID, or returns "".
+// It reads other labs' records too, since their VFs may not exist at the moment.
+func holderOf(base *baseline, address string, r *nicRequest) string {
+	for _, machine := range base.others {
+		if hasIdentity(machine, address) {
+			return "the VM " + machine.Domain()
+		}
+	}
+	function := ""
+	if r.port != nil {
+		function = r.port.VFAddress(r.placed.VF)
+	}
+	return pf.Holder(base.Host, address, base.domainName(r.vm.Name), function)
+}
+
+// identityOf chooses a NIC's MAC or GUID from its network's range: the allotted one, else the one that
+// it had, else the first free one. Without a range, it derives one from the host and the NIC's name.
+func (p *placer) identityOf(r *nicRequest) (vf.Settings, error) {
+	pool, allotted := r.Network.MACs, r.allotted.MAC
+	unusable, unusableKey := r.Network.GUIDs, "guid_range"
+	if r.isInfiniBand() {
+		pool, allotted = r.Network.GUIDs, r.allotted.GUID
+		unusable, unusableKey = r.Network.MACs, "mac_range"
+	}
+	switch {
+	case pool.First == "" && unusable.First != "":
+		cause := fmt.Sprintf("the network %s has a %s, which its NIC's link type has no use for", r.Network.Name, unusableKey)
+		return vf.Settings{}, problem.Input(cause, "use mac_range on Ethernet and guid_range on InfiniBand")
+	case pool.First == "" || len(identity.Of(r.Policy)) > 0:
+		return identity.For(r.isInfiniBand(), p.Host.ID, p.Lab.Name, r.vm.Name, r.placed.Interface), nil
+	case allotted != "":
+		return identity.As(allotted), nil
+	case r.old != nil && pool.Contains(macOrGUID(r.old)):
+		return identity.As(macOrGUID(r.old)), nil
+	}
+	for address := range pool.All() {
+		inLab := slices.ContainsFunc(p.requests, func(other *nicRequest) bool {
+			return other.vm.had(address) || macOrGUID(other.placed) == address || slices.Contains(identity.Of(other.Policy), address)
+		})
+		if !inLab && holderOf(p.baseline, address, r) == "" {
+			return identity.As(address), nil
+		}
+	}
+	return vf.Settings{}, rangeIsSpent(pool, r)
+}
+
+// macOrGUID returns a NIC's identity. It never has both.
+func macOrGUID(nic *record.NIC) string { return nic.MAC + nic.GUID }
+
+func rangeIsSpent(pool policy.Range, r *nicRequest) error {
+	return problem.Input(fmt.Sprintf("the range %s to %s has no address left for %s", pool.First, pool.Last, r.vm.Name), "widen it")
+}

@@ -1,0 +1,44 @@
+package planner
+
+import "hydra/internal/change/journal"
+
+// actions is what one stage adds to the plan.
+type actions struct {
+	steps []journal.Step
+	// wanted is what the lab needs for itself, whether or not that takes a step.
+	// An entry of the lab's that is neither wanted nor shared is a leftover.
+	wanted []journal.Key
+	// shared is what the lab relies on that another owner may have set up.
+	shared []journal.Key
+	notes  notes
+}
+
+// join puts several stages' actions one after the other.
+func join(parts ...actions) (all actions) {
+	for _, part := range parts {
+		all.steps = append(all.steps, part.steps...)
+		all.wanted = append(all.wanted, part.wanted...)
+		all.shared = append(all.shared, part.shared...)
+		all.notes = append(all.notes, part.notes...)
+	}
+	return all
+}
+
+// add appends steps that serve the lab as a whole.
+func (a *actions) add(steps ...journal.Step) { a.steps = append(a.steps, steps...) }
+
+// addFor appends steps that serve one VM.
+func (a *actions) addFor(vm string, steps ...journal.Step) {
+	for _, step := range steps {
+		step.VM = vm
+		a.add(step)
+	}
+}
+
+func (a *actions) want(kind, target string) {
+	a.wanted = append(a.wanted, journal.Key{Kind: kind, Target: target})
+}
+
+func (a *actions) share(kind, target string) {
+	a.shared = append(a.shared, journal.Key{Kind: kind, Target: target})
+}

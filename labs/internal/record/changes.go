@@ -5,16 +5,9 @@ import (
 	"slices"
 )
 
-// Changes names what differs from an earlier record and takes a restart.
+// Changes names the differences from an earlier record that take a restart of the VM.
+// The table in changes_test.go says of every field whether it does.
 func (m *Machine) Changes(old *Machine) []string {
-	// The host changes a VF's VLAN under a running guest.
-	sameToTheGuest := func(a, b NIC) bool {
-		if a.PF != "" {
-			a.VLAN = b.VLAN
-		}
-		a.PFName, a.GuestGPU = b.PFName, b.GuestGPU
-		return a == b
-	}
 	var changes []string
 	for _, part := range []struct {
 		name string
@@ -35,4 +28,14 @@ func (m *Machine) Changes(old *Machine) []string {
 		}
 	}
 	return changes
+}
+
+// sameToTheGuest says whether a running guest can go on when one NIC becomes the other.
+func sameToTheGuest(a, b NIC) bool {
+	// The host changes a VF's VLAN under a running guest. A virtio NIC must move to another bridge.
+	if a.PF != "" {
+		a.VLAN = b.VLAN
+	}
+	a.PFName, a.GuestGPU = b.PFName, b.GuestGPU
+	return a == b
 }

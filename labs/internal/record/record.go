@@ -25,7 +25,8 @@ const (
 	SoftRoCE = "softroce"
 )
 
-// Machine is one placed VM.
+// Machine is one placed VM. A new field must be left out of the JSON when it is empty, so that
+// existing domains keep their labels, and belongs in Changes if a running guest would not see it.
 type Machine struct {
 	Version    int      `json:"version"`
 	Lab        string   `json:"-"`
@@ -35,9 +36,9 @@ type Machine struct {
 	GPUs       []string `json:"gpus,omitempty"`
 	NVSwitches []string `json:"nvswitches,omitempty"`
 	NICs       []NIC    `json:"nics"`
-	// Cards has what sat at each of those PCI addresses.
+	// Cards identifies the card behind each GPU, NVSwitch and PF, by PCI address.
 	Cards map[string]Card `json:"cards,omitempty"`
-	// Repairs counts how often the domain had to be given its devices again.
+	// Repairs counts how often the domain had lost a device. Raising it restarts the VM, which gives the device back.
 	Repairs int `json:"repairs,omitempty"`
 
 	UEFI     bool   `json:"uefi,omitempty"`
@@ -46,7 +47,7 @@ type Machine struct {
 	// Bound has the bytes that must come from each of the host's NUMA nodes.
 	Bound map[int]uint64 `json:"bound,omitempty"`
 
-	// RequiresGPUDirect and Thresholds are what verify holds it to.
+	// RequiresGPUDirect and Thresholds are what verify requires of the VM.
 	RequiresGPUDirect bool                 `json:"requires_gpudirect,omitempty"`
 	Thresholds        gpudirect.Thresholds `json:"thresholds,omitzero"`
 
@@ -58,7 +59,7 @@ type Machine struct {
 	Seed  string `json:"seed"`
 }
 
-// Card tells a device from another that was put in its slot. Serial and MAC are
+// Card identifies a device, so that another one in its slot is noticed. Serial and MAC are
 // digests, so that snapshots do not give them away, and are empty if unknown.
 type Card struct {
 	Model  string `json:"model"`
@@ -85,7 +86,7 @@ type NIC struct {
 	PFName string `json:"pf_name,omitempty"`
 	Mode   string `json:"ipoib_mode,omitempty"`
 	// Uplink is the host's interface through which a virtio NIC reaches other hosts.
-	// Unless it is Bridged, it cannot reach its own.
+	// Bridged says that it is a bridge; otherwise the NIC cannot reach its own host.
 	Uplink  string `json:"uplink,omitempty"`
 	Bridged bool   `json:"bridged,omitempty"`
 	// GPU is the one that this NIC serves, and GuestGPU its address in the guest.
@@ -93,7 +94,7 @@ type NIC struct {
 	GuestGPU string `json:"guest_gpu,omitempty"`
 }
 
-// Domain is the VM's name in libvirt.
+// Domain returns the VM's name in libvirt.
 func (m *Machine) Domain() string { return m.Lab + "-" + m.Name }
 
 // Label returns the record as domain metadata.
@@ -103,15 +104,23 @@ func (m Machine) Label() vm.Label {
 	return vm.Label{Lab: m.Lab, VM: m.Name, Record: string(text)}
 }
 
-// Hostname is the VM's name in its guest.
+// Hostname returns the VM's name in its guest.
 func (m *Machine) Hostname() string { return strings.ReplaceAll(m.Name, "_", "-") }
 
-// HasVF is false for virtio and for a whole PF.
+// HasVF says whether the NIC is a VF, rather than virtio or a whole PF.
 func (n NIC) HasVF() bool { return n.PF != "" && !n.Whole }
 
-// Guest is the interface as the guest knows it.
+// Guest returns the interface as the guest knows it.
 func (n NIC) Guest() guest.Interface {
-	return guest.Interface{Name: n.Interface, Address: n.Address, MTU: n.MTU, MAC: n.MAC, GUID: n.GUID, Mode: n.Mode, SoftRoCE: n.Transport != Hardware}
+	return guest.Interface{
+		Name:     n.Interface,
+		Address:  n.Address,
+		MTU:      n.MTU,
+		MAC:      n.MAC,
+		GUID:     n.GUID,
+		Mode:     n.Mode,
+		SoftRoCE: n.Transport != Hardware,
+	}
 }
 
 // All reads the records of every lab's domains, ordered by domain name.

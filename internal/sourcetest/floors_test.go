@@ -34,13 +34,14 @@ var floors = map[string]int{
 	"internal/base": 0,
 }
 
-// sideways lists the imports that are allowed between two parts of one floor.
+// sideways lists what a part may import from its own floor: another part, or one package of it.
 var sideways = map[string][]string{
 	"vf":              {"topology"},
 	"vm":              {"topology"},
 	"gpudirect":       {"topology"},
 	"internal/change": {"internal/host"},
-	"vm/hotplug":      {"vf/manage"},
+	"internal/host":   {"internal/change/journal"}, // the journal is one of the things that are observed
+	"vm/hotplug":      {"vf/manage"},               // for the options and the result of a change
 }
 
 // testSupport holds what only tests and scripts use. It may import anything, and no part may import it.
@@ -56,15 +57,18 @@ func partOf(pkg string) string {
 	return ""
 }
 
-// mayImport says whether one part may import another.
-func mayImport(from, to string) bool {
+// mayImport says whether one package may import another.
+func mayImport(pkg, imported string) bool {
+	from, to := partOf(pkg), partOf(imported)
 	switch {
 	case slices.Contains(testSupport, from):
 		return true
 	case slices.Contains(testSupport, to):
 		return false
+	case from == to, floors[to] < floors[from]:
+		return true
 	}
-	return from == to || floors[to] < floors[from] || slices.Contains(sideways[from], to)
+	return slices.Contains(sideways[from], to) || slices.Contains(sideways[from], strings.TrimPrefix(imported, "hydra/"))
 }
 
 func TestImportsRunDownward(t *testing.T) {
@@ -90,7 +94,7 @@ func TestImportsRunDownward(t *testing.T) {
 			continue
 		}
 		for _, imported := range imports {
-			if strings.HasPrefix(imported, "hydra/") && !mayImport(partOf(pkg), partOf(imported)) {
+			if strings.HasPrefix(imported, "hydra/") && !mayImport(pkg, imported) {
 				t.Errorf("%s may not import %s", pkg, imported)
 			}
 		}
@@ -102,10 +106,11 @@ func TestTheRuleRefusesUpwardAndSidewaysImports(t *testing.T) {
 		{"hydra/vf", "hydra/vf/manage"},
 		{"hydra/vf/firmware", "hydra/internal/change/policy"},
 		{"hydra/vm", "hydra/vf"},
+		{"hydra/internal/host", "hydra/internal/change/steps"},
 		{"hydra/vf/manage", "hydra/gpudirect/doctor"},
 		{"hydra/labs", "hydra/internal/fakehost"},
 	} {
-		if mayImport(partOf(pair[0]), partOf(pair[1])) {
+		if mayImport(pair[0], pair[1]) {
 			t.Errorf("%s may import %s", pair[0], pair[1])
 		}
 	}

@@ -1,6 +1,7 @@
 package labs
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"slices"
@@ -81,7 +82,7 @@ func (b BenchOptions) peerEndpoints(ctx context.Context, peer *remote.Host) ([]r
 	if err != nil {
 		return nil, err
 	}
-	opened, err := capture.Open("-", strings.NewReader(snapshot))
+	opened, err := capture.Open("-", bytes.NewReader(snapshot))
 	if err != nil {
 		return nil, err
 	}
@@ -98,17 +99,24 @@ func (b BenchOptions) peerEndpoints(ctx context.Context, peer *remote.Host) ([]r
 }
 
 // peerSnapshot returns the path of the hydra that is installed on the peer, and the snapshot that it takes there.
-func (b BenchOptions) peerSnapshot(ctx context.Context, peer *remote.Host) (program, snapshot string, err error) {
+func (b BenchOptions) peerSnapshot(ctx context.Context, peer *remote.Host) (program string, snapshot []byte, err error) {
 	// The packaged name comes first, because Debian has an unrelated program called hydra.
-	// The snapshot is unpacked there, because the output is read as text.
-	const script = `hydra=$(command -v hydra-lab || command -v hydra) && echo "$hydra" && "$hydra" snapshot - 2>/dev/null | gzip -d`
-	output, exitCode, err := peer.Run(ctx, "sh", "-c", script)
+	output, exitCode, err := peer.Run(ctx, "sh", "-c", "command -v hydra-lab || command -v hydra")
 	if err != nil {
-		return "", "", err
+		return "", nil, err
 	}
 	if exitCode != 0 {
-		return "", "", problem.New("hydra does not run on "+b.Peer, "install it there")
+		return "", nil, problem.New("hydra does not run on "+b.Peer, "install it there")
 	}
-	program, snapshot, _ = strings.Cut(output, "\n")
+	program = strings.TrimSpace(output)
+	agent, err := peer.StartAgent(ctx, program)
+	if err != nil {
+		return "", nil, err
+	}
+	defer agent.Close()
+	if snapshot, err = agent.Snapshot(ctx); err != nil {
+		return "", nil, problem.New("the hydra on "+b.Peer+" took no snapshot: "+problem.Cause(err),
+			"put this version of hydra on both hosts")
+	}
 	return program, snapshot, nil
 }

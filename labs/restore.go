@@ -5,9 +5,7 @@ import (
 	"errors"
 
 	"hydra/gpudirect/doctor"
-	"hydra/internal/change"
 	"hydra/internal/change/persist"
-	"hydra/internal/host"
 	"hydra/vf/manage"
 )
 
@@ -17,25 +15,17 @@ import (
 // One that fails does not hold up the others. It returns the steps that it made, even with an error.
 func RestoreDevices(ctx context.Context, options Options) ([]Step, error) {
 	progress := func(message string, finished bool) { options.report(Event{Message: message, Finished: finished}) }
-	devices, err := manage.Restore(ctx, manage.Options{DryRun: options.DryRun, Progress: progress})
+	common := manage.Options{DryRun: options.DryRun, Progress: progress}
+	devices, err := manage.Restore(ctx, common)
+	made := devices.Steps
+	// manage.Restore has reported any record that cannot be read, that of the repairs too.
+	if record, _ := persist.Load(persist.RepairsPath); record != nil {
+		repairs, repairErr := doctor.Restore(ctx, common)
+		made, err = append(made, repairs.Steps...), errors.Join(err, repairErr)
+	}
 	var steps []Step
-	for _, step := range devices.Steps {
+	for _, step := range made {
 		steps = append(steps, Step{Kind: step.Kind, Target: step.Target, Summary: step.Summary, Before: step.Before, After: step.After})
-	}
-	record, _ := persist.Load(persist.RepairsPath)
-	if record == nil {
-		return steps, err
-	}
-	for _, repair := range record.Repairs {
-		outcome, repairErr := change.Do(ctx, nil, change.Options{DryRun: options.DryRun, Report: change.ReportTo(progress)},
-			func(state *host.State) (*change.Plan, error) { return doctor.PlanSaved(state, repair) })
-		if repairErr != nil {
-			err = errors.Join(err, repairErr)
-			continue
-		}
-		for _, step := range outcome.Steps {
-			steps = append(steps, stepOf(step))
-		}
 	}
 	return steps, err
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -12,54 +11,29 @@ import (
 
 	"hydra/cmd/hydra/internal/progress"
 	"hydra/internal/base/text"
-	"hydra/internal/change"
 	"hydra/internal/change/policy"
-	"hydra/internal/host"
 	"hydra/vf"
 	"hydra/vf/manage"
-	"hydra/vm"
 )
 
 // changer holds the flags of a command that changes one thing, and runs it.
 type changer struct {
-	cmd     *cobra.Command
-	output  *string
-	options change.Options
+	cmd    *cobra.Command
+	output *string
+	dryRun bool
 }
 
 func newChanger(cmd *cobra.Command) *changer {
 	c := &changer{cmd: cmd, output: outputFlag(cmd, "text", "json")}
-	dryRunFlag(cmd, &c.options.DryRun)
+	dryRunFlag(cmd, &c.dryRun)
 	return c
-}
-
-func (c *changer) apply(conn *vm.Conn, plan func(*host.State) (*change.Plan, error)) (*change.Outcome, error) {
-	display := progress.New(c.cmd.ErrOrStderr())
-	defer display.Close()
-	c.options.Report = display.Report
-	return change.Do(c.cmd.Context(), conn, c.options, plan)
-}
-
-// run is apply followed by the usual report.
-func (c *changer) run(conn *vm.Conn, plan func(*host.State) (*change.Plan, error)) error {
-	outcome, err := c.apply(conn, plan)
-	if err != nil {
-		return err
-	}
-	return c.report(outcome)
-}
-
-func (c *changer) report(outcome *change.Outcome) error {
-	return c.write(&manage.Result{
-		Schema: 1, DryRun: outcome.DryRun, Steps: change.Describe[manage.Step](outcome.Steps), Notes: outcome.Notes,
-	})
 }
 
 // perform fills in the options that every change has, and shows progress while it runs.
 func (c *changer) perform(options *manage.Options, operation func() (*manage.Result, error)) (*manage.Result, error) {
 	display := progress.New(c.cmd.ErrOrStderr())
 	defer display.Close()
-	options.DryRun = c.options.DryRun
+	options.DryRun = c.dryRun
 	options.Progress = func(message string, finished bool) { display.Report("", message, finished) }
 	return operation()
 }
@@ -78,10 +52,7 @@ func (c *changer) write(result *manage.Result) error {
 	if *c.output == "json" {
 		return writeJSON(out, result)
 	}
-	var summaries []string
-	for _, step := range result.Steps {
-		summaries = append(summaries, step.Summary)
-	}
+	summaries := summariesIn(result)
 	if result.DryRun || len(summaries) == 0 {
 		writeSummaries(out, summaries)
 	} else {
@@ -89,6 +60,13 @@ func (c *changer) write(result *manage.Result) error {
 	}
 	writeNotes(out, result.Notes)
 	return nil
+}
+
+func summariesIn(result *manage.Result) (summaries []string) {
+	for _, step := range result.Steps {
+		summaries = append(summaries, step.Summary)
+	}
+	return summaries
 }
 
 func writeSummaries(w io.Writer, summaries []string) {
@@ -103,24 +81,6 @@ func writeNotes(w io.Writer, notes []string) {
 	for _, note := range notes {
 		fmt.Fprintln(w, "note:", note)
 	}
-}
-
-// withLibvirt runs act with a connection.
-func withLibvirt(ctx context.Context, act func(*vm.Conn) error) error {
-	conn, err := vm.Connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	return act(conn)
-}
-
-// withAnyLibvirt passes nil on a host where none runs, which needs no VMs to have VFs.
-func withAnyLibvirt(ctx context.Context, act func(*vm.Conn) error) error {
-	if !vm.Available() {
-		return act(nil)
-	}
-	return withLibvirt(ctx, act)
 }
 
 // parsed is a flag whose text goes to a function.

@@ -1,21 +1,20 @@
 package main
 
 import (
-	"fmt"
-
-	"hydra/cmd/hydra/internal/progress"
 	"hydra/gpudirect/doctor"
-	"hydra/internal/base/text"
+	"hydra/vf/manage"
 )
 
 // applyFixes shows the steps of a report's repairs and, if the user agrees, applies them.
 // It writes to stderr, since the command's result is the report that follows.
 func (d *doctorCommand) applyFixes(report *doctor.Report) (changed bool, err error) {
-	preview, err := doctor.Fix(d.cmd.Context(), report.Repairs(), doctor.FixOptions{DryRun: true, Persist: d.persist})
+	options := doctor.FixOptions{Options: manage.Options{DryRun: true}, Persist: d.persist}
+	fix := func() (*manage.Result, error) { return doctor.Fix(d.cmd.Context(), report.Repairs(), options) }
+	preview, err := fix()
 	if err != nil {
 		return false, err
 	}
-	writeSummaries(d.cmd.ErrOrStderr(), fixSummaries(preview))
+	writeSummaries(d.cmd.ErrOrStderr(), summariesIn(preview))
 	writeNotes(d.cmd.ErrOrStderr(), preview.Notes)
 	if len(preview.Steps) == 0 || d.dryRun {
 		return false, nil
@@ -25,9 +24,7 @@ func (d *doctorCommand) applyFixes(report *doctor.Report) (changed bool, err err
 			return false, err
 		}
 	}
-	display := progress.New(d.cmd.ErrOrStderr())
-	_, err = doctor.Fix(d.cmd.Context(), report.Repairs(), d.fixOptions(display))
-	display.Close()
+	_, err = d.changer().perform(&options.Options, fix)
 	if err != nil {
 		return false, err
 	}
@@ -36,33 +33,10 @@ func (d *doctorCommand) applyFixes(report *doctor.Report) (changed bool, err err
 }
 
 func (d *doctorCommand) undoFixes() error {
-	display := progress.New(d.cmd.ErrOrStderr())
-	outcome, err := doctor.Undo(d.cmd.Context(), d.fixOptions(display))
-	display.Close()
-	if err != nil {
-		return err
-	}
-	out := d.cmd.OutOrStdout()
-	switch {
-	case *d.output == "json":
-		return writeJSON(out, outcome)
-	case outcome.DryRun || len(outcome.Steps) == 0:
-		writeSummaries(out, fixSummaries(outcome))
-	default:
-		fmt.Fprintf(out, "Done in %s.\n", text.Count(len(outcome.Steps), "step"))
-	}
-	writeNotes(out, outcome.Notes)
-	return nil
+	var options manage.Options
+	return d.changer().do(&options, func() (*manage.Result, error) { return doctor.Undo(d.cmd.Context(), options) })
 }
 
-func (d *doctorCommand) fixOptions(display *progress.Display) doctor.FixOptions {
-	report := func(message string, finished bool) { display.Report("", message, finished) }
-	return doctor.FixOptions{DryRun: d.dryRun, Persist: d.persist, Progress: report}
-}
-
-func fixSummaries(outcome *doctor.Outcome) (summaries []string) {
-	for _, step := range outcome.Steps {
-		summaries = append(summaries, step.Summary)
-	}
-	return summaries
+func (d *doctorCommand) changer() *changer {
+	return &changer{cmd: d.cmd, output: d.output, dryRun: d.dryRun}
 }

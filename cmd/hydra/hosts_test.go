@@ -60,9 +60,9 @@ func standInHost(name, command string) int {
 			return nil, err
 		}
 		text, err := os.ReadFile(os.Getenv("STANDIN_SNAPSHOT"))
-		return map[string]any{"stdout": text}, err
+		return text, err
 	})
-	handlers := map[string]remote.Handler{"held": nothing, "up": nothing, remote.OpHydra: snapshot}
+	handlers := map[string]remote.Handler{"held": nothing, "up": nothing, remote.OpSnapshot: snapshot}
 	if remote.Serve(context.Background(), os.Stdin, os.Stdout, handlers) != nil {
 		return 1
 	}

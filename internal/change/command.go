@@ -64,6 +64,20 @@ func Do(ctx context.Context, conn *vm.Conn, options Options, makePlan func(*host
 	return Local(conn).Do(ctx, options, makePlan)
 }
 
+// DoWithAnyLibvirt is Do with a connection to libvirt if the host runs one. A host
+// needs no libvirt to have VFs, but where there is one, its VMs may be using them.
+func DoWithAnyLibvirt(ctx context.Context, options Options, makePlan func(*host.State) (*Plan, error)) (*Outcome, error) {
+	if !vm.Available() {
+		return Do(ctx, nil, options, makePlan)
+	}
+	conn, err := vm.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return Do(ctx, conn, options, makePlan)
+}
+
 // Do observes the machine, plans and applies under its lock.
 func (m Machine) Do(ctx context.Context, options Options, makePlan func(*host.State) (*Plan, error)) (*Outcome, error) {
 	var session *Session

@@ -16,7 +16,7 @@ import (
 	"hydra/internal/base/supervise"
 )
 
-// Agent is hydra running as root on a host, for as long as one command lasts.
+// Agent is hydra running on another host, for as long as one command lasts.
 type Agent struct {
 	requests *sender
 	input    io.Closer
@@ -43,8 +43,14 @@ func (s *Survey) Start(ctx context.Context) (*Agent, error) {
 			return nil, err
 		}
 	}
+	return s.host.StartAgent(ctx, append(s.sudo, program)...)
+}
+
+// StartAgent runs a hydra that is already on the host as an agent. The command is its path,
+// after sudo if it is to run as root and not as the user that ssh logs in.
+func (h *Host) StartAgent(ctx context.Context, command ...string) (*Agent, error) {
 	// The agent outlives ctx, so that it can report how it undid its changes.
-	cmd := s.host.command(context.WithoutCancel(ctx), append(s.sudo, program, AgentCommand)...)
+	cmd := h.command(context.WithoutCancel(ctx), append(command, AgentCommand)...)
 	var stderr bytes.Buffer
 	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
 	input, inErr := cmd.StdinPipe()

@@ -41,7 +41,9 @@ var sideways = map[string][]string{
 	"gpudirect":       {"topology"},
 	"internal/change": {"internal/host"},
 	"internal/host":   {"internal/change/journal"}, // the journal is one of the things that are observed
-	"vm/hotplug":      {"vf/manage"},               // for the options and the result of a change
+	// These two take the options and the result of a change from it.
+	"vm/hotplug":       {"vf/manage"},
+	"gpudirect/doctor": {"vf/manage"},
 }
 
 // testSupport holds what only tests and scripts use. It may import anything, and no part may import it.

@@ -70,7 +70,7 @@ func SetFirmware(ctx context.Context, options FirmwareOptions) (*Result, error) 
 		}
 		wanted[name] = value
 	}
-	return options.apply(ctx, nil, func(state *host.State) (*change.Plan, error) { return planFirmware(ctx, state, options.PF, wanted) })
+	return options.apply(ctx, func(state *host.State) (*change.Plan, error) { return planFirmware(ctx, state, options.PF, wanted) })
 }
 
 func queryFirmware(ctx context.Context, state *host.State, name string) (*topology.Device, []firmware.Setting, error) {

@@ -14,7 +14,6 @@ import (
 
 	"hydra/internal/change"
 	"hydra/internal/host"
-	"hydra/vm"
 )
 
 // Options are common to every change.
@@ -57,26 +56,23 @@ func (o Options) newResult() *Result {
 	return &Result{Schema: 1, DryRun: o.DryRun, Steps: []Step{}, Notes: []string{}}
 }
 
-// apply plans and makes a change. With a nil conn, it does not ask libvirt.
-func (o Options) apply(ctx context.Context, conn *vm.Conn, plan planner) (*Result, error) {
-	outcome, err := change.Do(ctx, conn, change.Options{DryRun: o.DryRun, Report: change.ReportTo(o.Progress)}, plan)
-	if err != nil {
-		return nil, err
-	}
-	result := o.newResult()
-	result.Steps, result.Notes = change.Describe[Step](outcome.Steps), outcome.Notes
-	return result, nil
+// apply plans and makes a change without asking libvirt.
+func (o Options) apply(ctx context.Context, plan planner) (*Result, error) {
+	return resultOf(change.Do(ctx, nil, o.forChange(), plan))
 }
 
-// applyToVFs is apply for a change that must know which VMs have VFs. A host need not run libvirt.
+// applyToVFs is apply for a change that must know which VMs have VFs.
 func (o Options) applyToVFs(ctx context.Context, plan planner) (*Result, error) {
-	if !vm.Available() {
-		return o.apply(ctx, nil, plan)
-	}
-	conn, err := vm.Connect(ctx)
+	return resultOf(change.DoWithAnyLibvirt(ctx, o.forChange(), plan))
+}
+
+func (o Options) forChange() change.Options {
+	return change.Options{DryRun: o.DryRun, Report: change.ReportTo(o.Progress)}
+}
+
+func resultOf(outcome *change.Outcome, err error) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close()
-	return o.apply(ctx, conn, plan)
+	return &Result{Schema: outcome.Schema, DryRun: outcome.DryRun, Steps: change.Describe[Step](outcome.Steps), Notes: outcome.Notes}, nil
 }

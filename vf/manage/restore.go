@@ -45,7 +45,7 @@ type restorer struct {
 }
 
 func (r restorer) apply(ctx context.Context, plan planner) error {
-	done, err := r.options.apply(ctx, nil, plan)
+	done, err := r.options.apply(ctx, plan)
 	if err == nil {
 		r.result.Steps = append(r.result.Steps, done.Steps...)
 	}

@@ -33,7 +33,7 @@ func SoftRoCEUp(ctx context.Context, options SoftRoCEUpOptions) (*Result, error)
 	if options.Type != vf.SoftRoCE && options.Type != vf.SoftIWARP {
 		return nil, problem.Input(fmt.Sprintf("%q is not a type of software RDMA device", options.Type), "use rxe or siw")
 	}
-	return options.apply(ctx, nil, func(state *host.State) (*change.Plan, error) { return options.plan(ctx, state) })
+	return options.apply(ctx, func(state *host.State) (*change.Plan, error) { return options.plan(ctx, state) })
 }
 
 func (s SoftRoCEUpOptions) plan(ctx context.Context, state *host.State) (*change.Plan, error) {
@@ -149,7 +149,7 @@ func SoftRoCEDown(ctx context.Context, options SoftRoCEDownOptions) (*Result, er
 	}
 	all := options.newResult()
 	for _, name := range names {
-		done, err := options.apply(ctx, nil, func(state *host.State) (*change.Plan, error) { return planSoftRoCEDown(state, name) })
+		done, err := options.apply(ctx, func(state *host.State) (*change.Plan, error) { return planSoftRoCEDown(state, name) })
 		if err != nil {
 			return nil, err
 		}

@@ -1,5 +1,5 @@
 // Package policy reads VF settings as people write them, in flags and in lab
-// files alike, and judges them against a PF before anything is changed.
+// files alike, and merges and checks them. It never looks at a host.
 package policy
 
 import (

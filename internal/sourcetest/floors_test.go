@@ -3,10 +3,14 @@ package sourcetest
 
 import (
 	"io/fs"
+	"maps"
+	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -115,5 +119,22 @@ func TestTheRuleRefusesUpwardAndSidewaysImports(t *testing.T) {
 		if mayImport(pair[0], pair[1]) {
 			t.Errorf("%s may import %s", pair[0], pair[1])
 		}
+	}
+}
+
+func TestTheManualGivesEachPartItsFloor(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/architecture.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	documented, floor := map[string]int{}, 0
+	for _, row := range regexp.MustCompile("(?m)^\\| (\\d)? ?\\| `(.+?)` \\|").FindAllStringSubmatch(string(manual), -1) {
+		if row[1] != "" {
+			floor, _ = strconv.Atoi(row[1])
+		}
+		documented[row[2]] = floor
+	}
+	if !maps.Equal(documented, floors) {
+		t.Errorf("docs/architecture.md has %v", documented)
 	}
 }

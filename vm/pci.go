@@ -3,10 +3,12 @@ package vm
 import (
 	"fmt"
 	"strconv"
+	"strings"
 
 	"libvirt.org/go/libvirtxml"
 
 	"hydra/internal/base/optional"
+	"hydra/topology"
 )
 
 const (
@@ -159,17 +161,30 @@ func guestAddress(controller uint, slot, function int) *libvirtxml.DomainAddress
 	}}
 }
 
+// hostdev returns the element that passes a host's PCI function through. The address must include its domain.
 func hostdev(address, managed string) (libvirtxml.DomainHostdev, error) {
-	var domain, bus, slot, function uint
-	if _, err := fmt.Sscanf(address, "%x:%x:%x.%x", &domain, &bus, &slot, &function); err != nil {
+	full := topology.FullAddress(address)
+	if full == "" || strings.Count(address, ":") != 2 {
 		return libvirtxml.DomainHostdev{}, fmt.Errorf("%q is not a PCI address", address)
 	}
+	// A full address is a domain of any width followed by ":bb:ss.f".
+	domain, rest, _ := strings.Cut(full, ":")
+	source := &libvirtxml.DomainAddressPCI{
+		Domain:   hexNumber(domain),
+		Bus:      hexNumber(rest[0:2]),
+		Slot:     hexNumber(rest[3:5]),
+		Function: hexNumber(rest[6:]),
+	}
 	return libvirtxml.DomainHostdev{
-		Managed: managed,
-		SubsysPCI: &libvirtxml.DomainHostdevSubsysPCI{Source: &libvirtxml.DomainHostdevSubsysPCISource{
-			Address: &libvirtxml.DomainAddressPCI{Domain: &domain, Bus: &bus, Slot: &slot, Function: &function},
-		}},
+		Managed:   managed,
+		SubsysPCI: &libvirtxml.DomainHostdevSubsysPCI{Source: &libvirtxml.DomainHostdevSubsysPCISource{Address: source}},
 	}, nil
+}
+
+// hexNumber returns the value of digits that are known to be hexadecimal.
+func hexNumber(digits string) *uint {
+	number, _ := strconv.ParseUint(digits, 16, 32)
+	return new(uint(number))
 }
 
 func formatAddress(address *libvirtxml.DomainAddressPCI) string {

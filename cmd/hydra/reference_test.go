@@ -11,8 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
-	"hydra/cmd/hydra/internal/screen"
 )
 
 const regenerate = "`go test ./cmd/hydra -update`"
@@ -55,15 +53,6 @@ on its width. hydra asks nothing unless stdin is a terminal. [JSON and exit code
 		page += "```sh\n" + unindented(cmd.Example) + "\n```\n" + flagTable(own)
 	}
 	return page
-}
-
-// markdownOf returns a command's description as Markdown, with its indented lists as blocks of code.
-func markdownOf(cmd *cobra.Command) string {
-	return strings.ReplaceAll(screen.Reflow(descriptionOf(cmd), 110), "\n  ", "\n    ")
-}
-
-func unindented(example string) string {
-	return strings.ReplaceAll(strings.TrimSpace(example), "\n  ", "\n")
 }
 
 func flagTable(flags []*pflag.Flag) string {

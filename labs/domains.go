@@ -9,14 +9,41 @@ import (
 	"hydra/vm"
 )
 
-// DomainXML returns the definition that the plan gives a VM. VFs whose address
-// is not known, as on most captures, are put in the made-up PCI domain ffff.
+// placeholderPrefix starts the address that the planner gives a VF whose real address is not known.
+const placeholderPrefix = "ffff:"
+
+// DomainXML returns the libvirt definition that the plan gives a VM. name is the VM's or its domain's. A VF
+// whose address is not known, as on most captures, gets a placeholder in the PCI domain ffff.
 func (p *Plan) DomainXML(name string) (string, error) {
-	at := slices.IndexFunc(p.domains, func(spec vm.Spec) bool { return spec.Label.VM == name || spec.Name == name })
-	if at < 0 {
-		return "", problem.Input(fmt.Sprintf("the lab %s has no VM named %q", p.Lab, name), "name one of "+strings.Join(p.VMs(), ", "))
+	spec, found := p.domain(name)
+	if !found {
+		cause := fmt.Sprintf("the lab %s has no VM named %q", p.Lab, name)
+		return "", problem.Input(cause, "name one of "+strings.Join(p.VMs(), ", "))
 	}
-	return p.domains[at].XML()
+	return spec.XML()
+}
+
+// HasPlaceholderVFs says whether the definition that DomainXML returns for a VM has a placeholder in place of
+// a VF's address. It returns false if the plan has no such VM.
+func (p *Plan) HasPlaceholderVFs(name string) bool {
+	spec, _ := p.domain(name)
+	return slices.ContainsFunc(spec.Bridges, func(bridge vm.HostBridge) bool {
+		return slices.ContainsFunc(bridge.Ports, hasPlaceholder)
+	})
+}
+
+func hasPlaceholder(port vm.Port) bool {
+	isPlaceholder := func(address string) bool { return strings.HasPrefix(address, placeholderPrefix) }
+	return slices.ContainsFunc(port.Functions, isPlaceholder) || slices.ContainsFunc(port.Switch, hasPlaceholder)
+}
+
+func (p *Plan) domain(name string) (vm.Spec, bool) {
+	for _, spec := range p.domains {
+		if spec.Label.VM == name || spec.Name == name {
+			return spec, true
+		}
+	}
+	return vm.Spec{}, false
 }
 
 // VMs returns the names of the lab's VMs, in the file's order.

@@ -35,7 +35,8 @@ func stateOf(t testing.TB, fake *fakehost.Host) *host.State {
 	return &host.State{Topology: hardware}
 }
 
-// asTheGuestSees rebuilds the PCIe tree from a domain's XML, by host address.
+// asTheGuestSees rebuilds the guest's PCIe tree from a domain's XML. It returns the passed-through devices by
+// their addresses on the host.
 func asTheGuestSees(t *testing.T, spec vm.Spec) map[string]*topology.Device {
 	t.Helper()
 	var domain libvirtxml.Domain
@@ -70,7 +71,8 @@ func asTheGuestSees(t *testing.T, spec vm.Spec) map[string]*topology.Device {
 	return devices
 }
 
-// fitsAndIsMirrored drafts a lab for a host, and then gives one VM its GPUs and NICs.
+// fitsAndIsMirrored checks that a host's draft can be planned. It then gives one VM the host's GPUs and NICs, and
+// checks that the paths between them are the same in the guest.
 func fitsAndIsMirrored(t *testing.T, state *host.State) {
 	t.Helper()
 	text, err := draftFor(state)
@@ -87,8 +89,10 @@ func fitsAndIsMirrored(t *testing.T, state *host.State) {
 			nics = append(nics, "{network: fast, whole: yes, pf: '"+nic.Address+"'}")
 		}
 	}
-	plan, err := labOf(t, fmt.Sprintf("name: lab\nnetworks: {fast: {subnet: 10.0.0.0/24}, slow: {subnet: 10.1.0.0/24, device: virtio}}\n"+
-		"vms: {vm: {image: os, gpus: %d, nics: [%s]}}", min(len(gpus), 16), strings.Join(nics, ","))).planOn(state, nil)
+	const oneVM = `name: lab
+networks: {fast: {subnet: 10.0.0.0/24}, slow: {subnet: 10.1.0.0/24, device: virtio}}
+vms: {vm: {image: os, gpus: %d, nics: [%s]}}`
+	plan, err := labOf(t, fmt.Sprintf(oneVM, min(len(gpus), 16), strings.Join(nics, ","))).planOn(state, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -138,7 +142,29 @@ func TestTheEightRailExampleGetsEightSwitches(t *testing.T) {
 		t.Fatal(err)
 	}
 	xml, _ := plan.DomainXML("node")
-	if len(plan.Placement) != 8 || slices.ContainsFunc(plan.Placement, func(p Placement) bool { return p.Path != "PIX" }) || strings.Count(xml, "upstream-port") != 8 {
+	anyFar := slices.ContainsFunc(plan.Placement, func(p Placement) bool { return p.Path != "PIX" })
+	if len(plan.Placement) != 8 || anyFar || strings.Count(xml, "upstream-port") != 8 {
 		t.Errorf("%+v\n%s", plan.Placement, xml)
+	}
+}
+
+func TestPlaceholderVFsAreThoseInTheXML(t *testing.T) {
+	const text = `name: lab
+networks: {fast: {subnet: 10.0.0.0/24}, slow: {subnet: 10.1.0.0/24, device: virtio}}
+defaults: {image: os, gpus: 1}
+vms: {with: {nics: fast}, without: {nics: slow}}`
+	const capture = `<system version="1"><cpu numaid="0"><pci busid="0000:21:00.0" class="0x060400">
+		<pci busid="0000:23:00.0" class="0x030200"/><pci busid="0000:24:00.0" class="0x020000"/>
+		<pci busid="0000:25:00.0" class="0x030200"/>
+	</pci></cpu></system>`
+	plan, err := labOf(t, text).PlanFrom("-", strings.NewReader(capture))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range map[string]bool{"with": true, "lab-with": true, "without": false, "unknown": false} {
+		xml, _ := plan.DomainXML(name)
+		if got := plan.HasPlaceholderVFs(name); got != want || strings.Contains(xml, `domain="0xffff"`) != want {
+			t.Errorf("%s: got %v, want %v\n%s", name, got, want, xml)
+		}
 	}
 }

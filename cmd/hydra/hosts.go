@@ -86,29 +86,10 @@ func hostFlag(cmd *cobra.Command) *string {
 	return host
 }
 
-// withAgent starts hydra on another machine, copying it there if need be, and calls use while it runs.
-func withAgent[T any](cmd *cobra.Command, destination string, use func(*remote.Agent) (T, error)) (none T, err error) {
-	program, err := remote.ReadProgram(ownProgram)
-	if err != nil {
-		return none, err
-	}
-	host, err := remote.Reach(destination)
-	if err != nil {
-		return none, err
-	}
-	defer host.Close()
-	survey, err := host.Survey(cmd.Context(), program)
-	if err != nil {
-		return none, &labs.HostError{Host: destination, Err: err}
-	} else if survey.LacksProgram() {
-		cmd.PrintErrln(onHost(destination, "copy hydra to "+remote.ProgramDir))
-	}
-	agent, err := survey.Start(cmd.Context())
-	if err != nil {
-		return none, &labs.HostError{Host: destination, Err: err}
-	}
-	defer agent.Close()
-	return use(agent)
+// withAgent calls use while this program runs on another machine. It tells the user if it has to be copied there.
+func withAgent[T any](cmd *cobra.Command, destination string, use func(*remote.Agent) (T, error)) (T, error) {
+	announce := func(message string) { cmd.PrintErrln(onHost(destination, message)) }
+	return remote.WithAgent(cmd.Context(), ownProgram, destination, announce, use)
 }
 
 // typedArgs is the context's key for the command line.

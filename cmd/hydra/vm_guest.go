@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hydra/internal/base/problem"
+	"hydra/internal/base/supervise"
 	"hydra/internal/base/text"
 	"hydra/labs"
 	"hydra/vm"
@@ -62,7 +63,8 @@ func newVMExecCommand() *cobra.Command {
 		relay(cmd.OutOrStdout(), output.Stdout)
 		relay(cmd.ErrOrStderr(), output.Stderr)
 		if output.Truncated {
-			return problem.New("the command printed more than 16 MiB, and the rest is lost", "use `hydra vm ssh`")
+			cause := fmt.Sprintf("the command printed more than %d MiB, and the rest is lost", supervise.OutputLimit>>20)
+			return problem.New(cause, "use `hydra vm ssh`")
 		}
 		return exitWith(output.ExitCode)
 	})

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -32,11 +33,10 @@ func newVMXMLCommand() *cobra.Command {
 			}
 			domains = append(domains, domain+"\n")
 		}
-		text := strings.Join(domains, "")
-		if strings.Contains(text, `domain="0xffff"`) {
+		if slices.ContainsFunc(names, plan.HasPlaceholderVFs) {
 			cmd.PrintErrln("note: the source does not show where new VFs will be, so those in the PCI domain ffff are placeholders")
 		}
-		_, err = fmt.Fprint(cmd.OutOrStdout(), text)
+		_, err = fmt.Fprint(cmd.OutOrStdout(), strings.Join(domains, ""))
 		return err
 	}
 	return cmd

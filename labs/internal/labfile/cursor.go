@@ -11,30 +11,32 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// mistake is one thing wrong with a file, and where.
+// mistake is one error in a lab file, with its position.
 type mistake struct {
 	line, column int
 	text         string
 }
 
-// cursor is a place in the file. Reading through it collects mistakes instead
-// of stopping at the first.
+// cursor points at one YAML node of the file. Its methods collect mistakes instead of stopping at the first.
 type cursor struct {
 	node     *yaml.Node
 	path     string
 	mistakes *[]mistake
 }
 
+// fields maps each key that a mapping may have to the function that reads its value.
 type fields map[string]func(cursor)
 
+// fail records a mistake at the cursor.
 func (c cursor) fail(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
 	if c.path != "" {
 		text = c.path + ": " + text
 	}
-	*c.mistakes = append(*c.mistakes, mistake{c.node.Line, c.node.Column, text})
+	*c.mistakes = append(*c.mistakes, mistake{line: c.node.Line, column: c.node.Column, text: text})
 }
 
+// at returns a cursor for another node of the file. It follows an alias to its anchor.
 func (c cursor) at(node *yaml.Node, path string) cursor {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
@@ -50,7 +52,7 @@ type pair struct {
 	key, value cursor
 }
 
-// pairs lists a mapping in the file's order, with what it merges in by <<.
+// pairs returns the entries of a mapping in the file's order, followed by those that it merges in with <<.
 func (c cursor) pairs() []pair {
 	if c.node.Kind != yaml.MappingNode {
 		if !c.isEmpty() {
@@ -69,7 +71,8 @@ func (c cursor) pairs() []pair {
 		} else if earlier := find(own, name); earlier != nil {
 			key.fail("%q is given twice, first on line %d; remove one", name, earlier.key.node.Line)
 		} else {
-			own = append(own, pair{name, key, c.at(entry[1], strings.TrimPrefix(c.path+"."+name, "."))})
+			path := strings.TrimPrefix(c.path+"."+name, ".")
+			own = append(own, pair{name: name, key: key, value: c.at(entry[1], path)})
 		}
 	}
 	for _, entry := range merged {
@@ -87,7 +90,7 @@ func find(pairs []pair, name string) *pair {
 	return nil
 }
 
-// oneOrMore lists a sequence, taking anything else as a sequence of one.
+// oneOrMore returns the items of a sequence. Any other node counts as a sequence of one.
 func (c cursor) oneOrMore() []cursor {
 	if c.node.Kind != yaml.SequenceNode {
 		return []cursor{c}
@@ -99,8 +102,8 @@ func (c cursor) oneOrMore() []cursor {
 	return items
 }
 
-// read hands each entry of a mapping to its field. Keys that start with x- are
-// the user's own, as a place for anchors.
+// read passes each value of a mapping to the function for its key, and reports unknown keys. It ignores keys that
+// start with x-, which give the user a place for anchors.
 func (c cursor) read(known fields) {
 	for _, entry := range c.pairs() {
 		if field := known[entry.name]; field != nil {
@@ -111,8 +114,9 @@ func (c cursor) read(known fields) {
 	}
 }
 
+// suggest returns advice for a word that is not among the known ones.
 func suggest(wrong string, known []string) string {
-	if key, _, glued := strings.Cut(wrong, ":"); glued && slices.Contains(known, key) {
+	if key, _, hasColon := strings.Cut(wrong, ":"); hasColon && slices.Contains(known, key) {
 		return "put a space after the colon"
 	}
 	if len(known) == 0 {
@@ -126,8 +130,8 @@ func suggest(wrong string, known []string) string {
 	return "choose from " + strings.Join(known, ", ")
 }
 
-// scalar makes a field from a function of the value's text. Taking the text as
-// written keeps "4" a number, and a MAC of digits alone a MAC.
+// scalar returns a reader that passes a single value to use, as the text that was written. YAML's own types are
+// ignored, so that a quoted "4" can be a number and a MAC of digits alone is not one.
 func scalar(use func(text string) error) func(cursor) {
 	return func(c cursor) {
 		switch {
@@ -143,7 +147,7 @@ func scalar(use func(text string) error) func(cursor) {
 	}
 }
 
-// into is scalar for a value that is parsed and stored.
+// into returns a reader that parses a single value and stores it in target.
 func into[T any](target *T, parse func(string) (T, error)) func(cursor) {
 	return scalar(func(text string) error {
 		value, err := parse(text)

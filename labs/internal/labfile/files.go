@@ -14,7 +14,8 @@ import (
 	"hydra/vm/guest"
 )
 
-// Path returns the file that the lab means by a name.
+// Path resolves a file name from the lab file. ~/ means the user's home, and a relative name starts at the lab
+// file's folder.
 func (l *Lab) Path(name string) string {
 	if rest, ok := strings.CutPrefix(name, "~/"); ok {
 		return filepath.Join(l.Home, rest)
@@ -25,15 +26,17 @@ func (l *Lab) Path(name string) string {
 	return filepath.Join(l.Dir, name)
 }
 
-// SetupOf reads the files that a VM's keys name.
+// SetupOf returns what a VM's guest is set up with. It reads the ssh keys, user data and repository keys from the
+// files that the lab names.
 func (l *Lab) SetupOf(machine *VM) (guest.Setup, error) {
 	setup := guest.Setup{User: machine.User}
+	addKeys := func(text string) error {
+		keys, err := guest.PublicKeys(text)
+		setup.SSHKeys = append(setup.SSHKeys, keys...)
+		return err
+	}
 	for _, source := range machine.SSHKeys {
-		if _, err := l.load("ssh_keys", source, func(text string) error {
-			keys, err := guest.PublicKeys(text)
-			setup.SSHKeys = append(setup.SSHKeys, keys...)
-			return err
-		}); err != nil {
+		if _, err := l.load("ssh_keys", source, addKeys); err != nil {
 			return setup, err
 		}
 	}
@@ -48,26 +51,29 @@ func (l *Lab) SetupOf(machine *VM) (guest.Setup, error) {
 	return setup, err
 }
 
+// stackOf returns a VM's stack with the text of its repositories' keys.
 func (l *Lab) stackOf(machine *VM) (_ *guest.Stack, err error) {
 	stack := machine.Stack.Stack
 	stack.Repositories = slices.Clone(stack.Repositories)
-	// One stack under defaults also serves a VM without a GPU, where the driver would not load.
+	// A stack under defaults also applies to VMs without a GPU, in which the driver would not load.
 	if len(machine.GPUs) == 0 {
 		stack.Driver = guest.None
 	}
 	for i, key := range machine.Stack.Keys {
-		if stack.Repositories[i].Key, err = l.load("key", key, func(text string) error {
+		checkArmoured := func(text string) error {
 			if key.File != "" && !strings.HasPrefix(text, guest.ArmouredKey) {
 				return errors.New("this is not an armoured public key; make one with `gpg --export --armor`")
 			}
 			return nil
-		}); err != nil {
+		}
+		if stack.Repositories[i].Key, err = l.load("key", key, checkArmoured); err != nil {
 			return nil, err
 		}
 	}
 	return &stack, nil
 }
 
+// load returns a Text's content once check has accepted it. key is the lab file's key, for messages.
 func (l *Lab) load(key string, source Text, check func(string) error) (string, error) {
 	if source.File == "" {
 		return source.Inline, check(source.Inline)
@@ -76,8 +82,9 @@ func (l *Lab) load(key string, source Text, check func(string) error) (string, e
 	data, err := readLimited(path)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return "", problem.Input(fmt.Sprintf("cannot read %s: %v", path, pathErr.Err), "correct `"+key+":` in the lab file")
-	} else if len(data) > maxBytes {
-		return "", problem.Input(fmt.Sprintf("%s is larger than %d KiB, the limit for `%s`", path, maxBytes>>10, key), "check that it is the file you meant")
+	}
+	if len(data) > maxBytes {
+		return "", tooLarge(path, "`"+key+"`")
 	}
 	content := strings.TrimLeft(text.DecodeScript(data), "\n")
 	err = cmp.Or(err, check(content))

@@ -10,13 +10,13 @@ import (
 
 const maxHosts = 256
 
-// What a host's NIC can be, beside Auto and VF.
+// The values that a host NIC's device key takes, besides Auto and VF.
 const (
 	PF       Device = "pf"
 	SoftRoCE Device = "softroce"
 )
 
-// Host is one machine of a lab that names its machines.
+// Host is one entry under a lab file's hosts key.
 type Host struct {
 	Name string
 	// SSH is the destination that the file gives, or empty.
@@ -24,7 +24,7 @@ type Host struct {
 	NICs []*HostNIC
 }
 
-// HostNIC is where a host is cabled to a network.
+// HostNIC is a host's connection to one network.
 type HostNIC struct {
 	Network *Network
 	// Address, if set, makes the host itself an RDMA endpoint.
@@ -33,7 +33,8 @@ type HostNIC struct {
 	Interface string
 }
 
-// NIC returns the host's NIC on a network, with no choice made if it has none.
+// NIC returns the host's NIC on a network. If the file gives none, or h is nil, it returns one that leaves every
+// choice to hydra.
 func (h *Host) NIC(network *Network) *HostNIC {
 	if h != nil {
 		if at := slices.IndexFunc(h.NICs, func(nic *HostNIC) bool { return nic.Network == network }); at >= 0 {
@@ -43,10 +44,11 @@ func (h *Host) NIC(network *Network) *HostNIC {
 	return &HostNIC{Network: network, Device: Auto}
 }
 
-// Pin chooses the host's interface on a network, as the file could have.
+// Pin sets the host's interface on a network, as the interface key does.
 func (h *Host) Pin(network *Network, name string) {
 	nic := h.NIC(network)
-	if nic.Interface = name; !slices.Contains(h.NICs, nic) {
+	nic.Interface = name
+	if !slices.Contains(h.NICs, nic) {
 		h.NICs = append(h.NICs, nic)
 	}
 }
@@ -58,7 +60,9 @@ func (l *Lab) On(name string) *Lab {
 		return nil
 	}
 	part := *l
-	part.Here, part.Hosts, part.VMs, part.Elsewhere = l.Hosts[at], nil, nil, map[string]string{}
+	part.Here = l.Hosts[at]
+	part.Hosts, part.VMs = nil, nil
+	part.Elsewhere = map[string]string{}
 	for _, machine := range l.VMs {
 		if machine.Host == name {
 			part.VMs = append(part.VMs, machine)
@@ -71,8 +75,11 @@ func (l *Lab) On(name string) *Lab {
 
 var (
 	hostPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`)
-	// ssh hands a destination to ProxyCommand's shell.
+	// destinationPattern allows no shell syntax, because ssh may pass a destination to a ProxyCommand's shell.
 	destinationPattern = regexp.MustCompile(`^[A-Za-z0-9_\[][A-Za-z0-9._@:/%+\[\]-]{0,299}$`)
+
+	parseHostName    = matching(hostPattern, "a host's name; give a user or a port under `ssh:`")
+	parseDestination = matching(destinationPattern, "a destination such as admin@gpu1 or ssh://gpu1:2222; options belong in ~/.ssh/config")
 )
 
 func (r *reader) readHosts(section cursor) {
@@ -83,18 +90,18 @@ func (r *reader) readHosts(section cursor) {
 	}
 	for _, entry := range entries {
 		host := &Host{}
-		into(&host.Name, matching(hostPattern, "a host's name; give a user or a port under `ssh:`"))(entry.key)
-		// A host with one NIC may have that NIC's keys as its own.
+		into(&host.Name, parseHostName)(entry.key)
+		// The keys of a host's only NIC may stand directly under the host. This pass only notes whether any do.
 		known := r.hostNICFields(&HostNIC{}, host)
-		isOwnNIC := false
+		hasNICKeys := false
 		for key := range known {
-			known[key] = func(cursor) { isOwnNIC = true }
+			known[key] = func(cursor) { hasNICKeys = true }
 		}
 		var nics []cursor
 		known["nics"] = func(c cursor) { nics = c.oneOrMore() }
-		known["ssh"] = into(&host.SSH, matching(destinationPattern, "a destination such as admin@gpu1 or ssh://gpu1:2222; options belong in ~/.ssh/config"))
+		known["ssh"] = into(&host.SSH, parseDestination)
 		entry.value.read(known)
-		if isOwnNIC {
+		if hasNICKeys {
 			r.readHostNIC(entry.value, host, known)
 		}
 		for _, nic := range nics {
@@ -113,7 +120,7 @@ func (r *reader) hostNICFields(nic *HostNIC, host *Host) fields {
 	}
 }
 
-// readHostNIC passes over the other keys, which belong to the host.
+// readHostNIC reads one NIC of a host. It ignores the keys in others, which belong to the host itself.
 func (r *reader) readHostNIC(c cursor, host *Host, others fields) {
 	nic := &HostNIC{Network: r.networkOf(c), Device: Auto}
 	if nic.Network == nil {
@@ -142,17 +149,20 @@ func (r *reader) hostNames() (names []string) {
 	return names
 }
 
-// vmFields are the keys of a VM that may stand under defaults too.
+// vmFields returns the keys that may stand both in a VM and under defaults.
 func (r *reader) vmFields(machine *VM) fields {
 	known := machineFields(machine)
 	known["host"] = func(c cursor) {
-		if into(&machine.Host, parseText)(c); machine.Host != "" && !slices.Contains(r.hostNames(), machine.Host) {
+		into(&machine.Host, parseText)(c)
+		if machine.Host != "" && !slices.Contains(r.hostNames(), machine.Host) {
 			c.fail("`hosts` has no %q; %s", machine.Host, suggest(machine.Host, r.hostNames()))
 		}
 	}
 	return known
 }
 
+// checkHostOf checks that a VM has a host and is not named like one. If the lab has only one host, the VM gets
+// that.
 func (r *reader) checkHostOf(c cursor, machine *VM) {
 	switch names := r.hostNames(); {
 	case len(names) == 1:
@@ -165,7 +175,7 @@ func (r *reader) checkHostOf(c cursor, machine *VM) {
 	}
 }
 
-// markSpanning finds the networks that reach beyond one host's guests.
+// markSpanning sets Spans on each network that has guests on several hosts, or a NIC of a host.
 func (r *reader) markSpanning() {
 	first := map[*Network]string{}
 	for _, machine := range r.lab.VMs {

@@ -24,10 +24,11 @@ type Lab struct {
 	Text     []byte
 	Networks []*Network
 	VMs      []*VM
-	// Hosts is empty for a lab of this machine alone, and for one host's part, which has Here.
+	// Hosts is empty if the file names no hosts. It is also empty in one host's part of a lab, where Here is that
+	// host.
 	Hosts []*Host
 	Here  *Host
-	// Elsewhere has the host of each VM that is not Here.
+	// Elsewhere maps the name of each VM that is not Here to its host.
 	Elsewhere  map[string]string
 	Management Management
 	Thresholds gpudirect.Thresholds
@@ -40,7 +41,7 @@ type Management struct {
 	Subnet netip.Prefix
 }
 
-// Device is what a network gives its guests.
+// Device is the kind of NIC that a network gives its guests.
 type Device string
 
 // The values of a network's device key.
@@ -50,19 +51,19 @@ const (
 	Virtio Device = "virtio"
 )
 
-// Network is a subnet that guests speak RDMA on.
+// Network is a subnet on which guests use RDMA.
 type Network struct {
 	Name   string
 	Subnet netip.Prefix
 	Device Device
 	MTU    int
-	// Mode is IPoIB's, or empty for the guest's default.
+	// Mode is the IPoIB mode, or empty for the guest's default.
 	Mode   string
 	PF     string
 	Policy vf.Settings
 	// MACs and GUIDs, if set, replace the derived identities.
 	MACs, GUIDs policy.Range
-	// Spans says that it reaches beyond the guests of one host.
+	// Spans says that the network reaches beyond the guests of one host.
 	Spans bool
 }
 
@@ -74,7 +75,7 @@ type VM struct {
 	CPUs   int
 	Memory uint64
 	Disk   uint64 // 0 for the image's size
-	// GPUs has a PCI address, or AnyGPU, for each.
+	// GPUs has a PCI address, or AnyGPU, for each of the VM's GPUs.
 	GPUs    []string
 	Require placement.Requirement
 	NICs    []*NIC
@@ -89,7 +90,7 @@ type VM struct {
 	Stack    *Stack
 }
 
-// AnyGPU leaves the choice to hydra.
+// AnyGPU stands for a GPU that hydra chooses.
 const AnyGPU = ""
 
 // The firmware that a VM can ask for.
@@ -101,10 +102,10 @@ const (
 // Image is a file or, if it has a checksum, a URL.
 type Image struct{ Name, Checksum string }
 
-// Text is given in the lab file itself, or in a file that it names.
+// Text is content that the lab file gives either inline or as the name of a file.
 type Text struct{ Inline, File string }
 
-// Stack is a guest's drivers, with the key of each repository.
+// Stack is the software to install in a guest. Keys has the signing key of each of its repositories.
 type Stack struct {
 	guest.Stack
 	Keys []Text
@@ -113,14 +114,15 @@ type Stack struct {
 // NIC is one interface of a guest.
 type NIC struct {
 	Network *Network
-	// Rail counts the VM's interfaces on this network, from 0.
+	// Rail is the NIC's position, from 0, among the VM's NICs on this network. The NIC on rail n serves the VM's
+	// GPU n.
 	Rail int
 	// Address is set only if the file pins it.
 	Address netip.Addr
 	PF      string
-	// Whole gives the guest the PF itself.
+	// Whole gives the guest the PF itself instead of a VF.
 	Whole bool
-	// Policy is the network's, with this NIC's own keys and identity over it.
+	// Policy is the network's policy, overridden by this NIC's own keys, MAC and GUID.
 	Policy vf.Settings
 }
 

@@ -21,7 +21,7 @@ import (
 	"hydra/internal/base/text"
 )
 
-// What a lab file may hold.
+// These are the limits of a lab file.
 const (
 	maxBytes = 256 << 10
 	maxDepth = 32
@@ -31,16 +31,18 @@ const (
 	maxVMs       = 256
 	maxNICsPerVM = 32
 	maxGPUsPerVM = 16
-	// More would take a virtual IOMMU.
+	// A guest with more CPUs than this needs a virtual IOMMU.
 	maxCPUsPerVM = 255
-	maxReported  = 20
+	// maxReported is how many mistakes one error lists.
+	maxReported = 20
 )
 
 // Load reads and checks a lab file, and reports all its mistakes together.
 func Load(path string) (*Lab, error) {
 	text, err := readLimited(path)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, problem.Input(fmt.Sprintf("cannot read the lab file %s: %v", path, pathErr.Err), "give the path of a lab file; `hydra init lab.yaml` writes one")
+		cause := fmt.Sprintf("cannot read the lab file %s: %v", path, pathErr.Err)
+		return nil, problem.Input(cause, "give the path of a lab file; `hydra init lab.yaml` writes one")
 	} else if err != nil {
 		return nil, err
 	}
@@ -53,7 +55,8 @@ func Load(path string) (*Lab, error) {
 	return lab, err
 }
 
-// home is that of the person who ran sudo, since they wrote the file.
+// home returns the home folder that ~ means. Under sudo it is that of the user who ran sudo, since they wrote the
+// file.
 func home() string {
 	if caller, err := user.Lookup(os.Getenv("SUDO_USER")); err == nil {
 		return caller.HomeDir
@@ -61,6 +64,7 @@ func home() string {
 	return os.Getenv("HOME")
 }
 
+// readLimited reads at most one byte more than maxBytes, so that the caller can tell a file that is too large.
 func readLimited(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -70,10 +74,16 @@ func readLimited(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, maxBytes+1))
 }
 
-// Parse is Load for text. The name is used in messages.
+// tooLarge returns the error for a file of more than maxBytes. use says what the file was given as.
+func tooLarge(name, use string) error {
+	cause := fmt.Sprintf("%s is larger than %d KiB, the limit for %s", name, maxBytes>>10, use)
+	return problem.Input(cause, "check that it is the file you meant")
+}
+
+// Parse checks the text of a lab file, as Load does. name is used in messages.
 func Parse(name string, data []byte) (*Lab, error) {
 	if len(data) > maxBytes {
-		return nil, problem.Input(fmt.Sprintf("%s is larger than %d KiB, the limit for a lab file", name, maxBytes>>10), "check that it is the file you meant")
+		return nil, tooLarge(name, "a lab file")
 	}
 	root, err := decode(name, text.Decode(data))
 	if err != nil {
@@ -87,7 +97,7 @@ func Parse(name string, data []byte) (*Lab, error) {
 	return lab, nil
 }
 
-// documentsIn leaves out the empty ones.
+// documentsIn returns the root node of each YAML document that is not empty.
 func documentsIn(text string) (documents []*yaml.Node, err error) {
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
@@ -102,6 +112,7 @@ func documentsIn(text string) (documents []*yaml.Node, err error) {
 	}
 }
 
+// decode returns the root node of a lab file, which must be one YAML document within the limits.
 func decode(name, text string) (*yaml.Node, error) {
 	documents, err := documentsIn(text)
 	if err != nil {
@@ -111,16 +122,21 @@ func decode(name, text string) (*yaml.Node, error) {
 	case len(documents) == 0:
 		return nil, problem.Input(name+" is empty", "start from what `hydra init` prints")
 	case len(documents) > 1:
-		return nil, problem.Input(fmt.Sprintf("%s:%d: a second YAML document starts here", name, documents[1].Line), "keep one lab in a file")
+		cause := fmt.Sprintf("%s:%d: a second YAML document starts here", name, documents[1].Line)
+		return nil, problem.Input(cause, "keep one lab in a file")
 	case !fits(documents[0], maxDepth, &budget):
-		return nil, problem.Input(fmt.Sprintf("%s is nested more than %d deep or has more than %d values once its aliases are expanded", name, maxDepth, maxValues),
-			"look for an alias that includes itself, or split the lab")
+		cause := fmt.Sprintf("%s is nested more than %d deep or has more than %d values once its aliases are expanded",
+			name, maxDepth, maxValues)
+		return nil, problem.Input(cause, "look for an alias that includes itself, or split the lab")
 	}
 	return documents[0], nil
 }
 
+// fits says whether a node, with its aliases expanded, is at most depth deep and has at most budget values. It
+// subtracts the values that it visits from budget.
 func fits(node *yaml.Node, depth int, budget *int) bool {
-	if *budget--; *budget < 0 || depth < 0 {
+	*budget--
+	if *budget < 0 || depth < 0 {
 		return false
 	}
 	if node.Kind == yaml.AliasNode {
@@ -129,8 +145,8 @@ func fits(node *yaml.Node, depth int, budget *int) bool {
 	return !slices.ContainsFunc(node.Content, func(child *yaml.Node) bool { return !fits(child, depth-1, budget) })
 }
 
-// lookalikes break YAML in ways that its own errors do not name.
-var lookalikes = []struct {
+// syntaxHints recognise common causes of syntax errors that the YAML library's messages do not name.
+var syntaxHints = []struct {
 	pattern    *regexp.Regexp
 	cause, fix string
 }{
@@ -143,6 +159,7 @@ var lookalikes = []struct {
 
 var yamlPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 
+// syntaxError turns an error of the YAML library into one that names the line and a fix.
 func syntaxError(name, text string, err error) error {
 	mistakeAt := func(line int, cause, fix string) error {
 		return problem.Input(fmt.Sprintf("%s:%d: this line %s", name, line, brief(cause)), fix)
@@ -151,16 +168,17 @@ func syntaxError(name, text string, err error) error {
 	if !utf8.ValidString(text) {
 		return mistakeAt(lineOf(strings.IndexRune(text, utf8.RuneError)), "is not UTF-8 or UTF-16 text", "save the file as UTF-8")
 	}
-	for _, lookalike := range lookalikes {
-		if at := lookalike.pattern.FindStringIndex(text); at != nil {
-			return mistakeAt(lineOf(at[0]), lookalike.cause, lookalike.fix)
+	for _, hint := range syntaxHints {
+		if at := hint.pattern.FindStringIndex(text); at != nil {
+			return mistakeAt(lineOf(at[0]), hint.cause, hint.fix)
 		}
 	}
-	return mistakeAt(firstBadLine(text, err), "is not valid YAML: "+yamlPrefix.ReplaceAllString(err.Error(), ""), "check the indentation, brackets and quotes around there")
+	cause := "is not valid YAML: " + yamlPrefix.ReplaceAllString(err.Error(), "")
+	return mistakeAt(firstBadLine(text, err), cause, "check the indentation, brackets and quotes around there")
 }
 
-// firstBadLine finds how much of the text it takes to fail in that way. YAML's
-// own errors name no line, or the one where the enclosing block starts.
+// firstBadLine returns the number of the line that causes failure, by finding the shortest start of the text that
+// fails in the same way. The YAML library names no line, or the one where the enclosing block starts.
 func firstBadLine(text string, failure error) int {
 	lines := slices.Collect(strings.Lines(text))
 	return 1 + sort.Search(len(lines)-1, func(last int) bool {
@@ -169,7 +187,7 @@ func firstBadLine(text string, failure error) int {
 	})
 }
 
-// brief makes a message that repeats the file fit for one line of a terminal.
+// brief shortens a message that quotes the file to one printable line.
 func brief(message string) string {
 	const keptAtEachEnd = 200
 	runes := []rune(text.Line(strings.ReplaceAll(message, "\n ", "")))
@@ -179,6 +197,7 @@ func brief(message string) string {
 	return string(runes)
 }
 
+// report returns one error that lists the mistakes in the file's order.
 func report(name string, mistakes []mistake) error {
 	slices.SortStableFunc(mistakes, func(a, b mistake) int { return cmp.Or(a.line-b.line, a.column-b.column) })
 	mistakes = slices.Compact(mistakes)

@@ -15,6 +15,7 @@ import (
 	"hydra/topology"
 )
 
+// machineFields returns the keys that describe a VM's hardware and guest.
 func machineFields(machine *VM) fields {
 	return fields{
 		"image":     func(c cursor) { machine.Image = readImage(c) },
@@ -43,11 +44,15 @@ func readImage(c cursor) (image Image) {
 		if entries := c.pairs(); find(entries, "url") == nil || find(entries, "checksum") == nil {
 			c.fail("an image to download needs both `url` and `checksum`")
 		}
-	} else if into(&image.Name, parseText)(c); strings.Contains(image.Name, "://") {
-		c.fail("a URL needs its checksum; write `image: {url: URL, checksum: HEX}` with the SHA-256 or SHA-512 that its publisher lists")
+	} else {
+		into(&image.Name, parseText)(c)
+		if strings.Contains(image.Name, "://") {
+			c.fail("a URL needs its checksum; " +
+				"write `image: {url: URL, checksum: HEX}` with the SHA-256 or SHA-512 that its publisher lists")
+		}
 	}
 	if image.Name == "" {
-		image.Name = "?" // its mistake has been reported
+		image.Name = "?" // The mistake is recorded, so the VM must not be said to have no image too.
 	}
 	return image
 }
@@ -59,7 +64,8 @@ func parseImageURL(text string) (string, error) {
 	return parseText(text)
 }
 
-// checksumPattern also takes a whole line of a SHA256SUMS file.
+// checksumPattern matches a SHA-256 or SHA-512, alone, after the algorithm's name, or as a line of a SHA256SUMS
+// file.
 var checksumPattern = regexp.MustCompile(`^(?:sha-?(?:256|512)[:= ] *)?([0-9a-f]{64}|[0-9a-f]{128})(?:\s.*)?$`)
 
 func parseChecksum(text string) (string, error) {
@@ -69,6 +75,7 @@ func parseChecksum(text string) (string, error) {
 	return "", fmt.Errorf("%q is not a SHA-256 or SHA-512, which have 64 and 128 hex digits", text)
 }
 
+// readGPUs reads either a number of GPUs or their addresses.
 func readGPUs(c cursor) []string {
 	if !c.isList() && !strings.ContainsAny(c.node.Value, ":_") {
 		var count int
@@ -87,6 +94,7 @@ func readGPUs(c cursor) []string {
 	return gpus
 }
 
+// readRequirement reads the words of a require key. Of several paths, the nearest counts.
 func readRequirement(c cursor) (require placement.Requirement) {
 	for _, word := range list(c, oneOf("gpudirect", "pix", "pxb", "phb", "node", "sys", "none")) {
 		path := topology.Path(strings.ToUpper(word))
@@ -109,7 +117,7 @@ func parsePageSize(typed string) (uint64, error) {
 	return 0, fmt.Errorf("%q is not a size of huge page; write 2MiB, 1GiB or off", typed)
 }
 
-// check finds keys that are valid alone but not together.
+// check reports keys of a VM that are valid alone but not together.
 func (r *reader) check(c cursor, machine *VM) {
 	servedByHardware := make([]bool, len(machine.GPUs))
 	for _, nic := range machine.NICs {
@@ -133,7 +141,7 @@ func (r *reader) check(c cursor, machine *VM) {
 		if gpu == AnyGPU {
 			continue
 		}
-		if err := r.give(strings.TrimSuffix(gpu+" of "+machine.Host, " of "), machine.Name); err != nil {
+		if err := r.claim(strings.TrimSuffix(gpu+" of "+machine.Host, " of "), machine.Name); err != nil {
 			c.fail("the GPU %v", err)
 		}
 	}

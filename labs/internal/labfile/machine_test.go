@@ -52,7 +52,8 @@ func TestEveryKeyOfAVMIsRead(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 	stack := func(driver string) *guest.Stack {
-		return &guest.Stack{RDMA: "doca", Driver: driver, CUDA: "12.8", Repositories: []guest.Repository{{URL: "https://mirror.test/doca", Key: guest.ArmouredKey}}}
+		repositories := []guest.Repository{{URL: "https://mirror.test/doca", Key: guest.ArmouredKey}}
+		return &guest.Stack{RDMA: "doca", Driver: driver, CUDA: "12.8", Repositories: repositories}
 	}
 	keys := []string{publicKey + "@home", publicKey}
 	for i, want := range []guest.Setup{
@@ -64,7 +65,8 @@ func TestEveryKeyOfAVMIsRead(t *testing.T) {
 		}
 	}
 	save(lab.Home, "id.pub", "-----BEGIN OPENSSH PRIVATE KEY-----\nsecret")
-	if _, err := lab.SetupOf(got); !problem.IsInput(err) || !strings.Contains(err.Error(), "give its .pub") || strings.Contains(err.Error(), "secret") {
+	_, err := lab.SetupOf(got)
+	if !problem.IsInput(err) || !strings.Contains(err.Error(), "give its .pub") || strings.Contains(err.Error(), "secret") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -17,12 +17,14 @@ import (
 
 // reader builds a Lab, and remembers what may be given only once in it.
 type reader struct {
-	lab   *Lab
-	given map[string]string // an address, MAC, GUID or GPU, and the VM that has it
+	lab *Lab
+	// holders maps each address, MAC, GUID and GPU to the VM or host that has it.
+	holders map[string]string
 }
 
+// readLab builds a Lab from the file's root. The result is valid only if no mistake was recorded.
 func readLab(root cursor) *Lab {
-	r := &reader{lab: &Lab{}, given: map[string]string{}}
+	r := &reader{lab: &Lab{}, holders: map[string]string{}}
 	if root.fromLaterVersion() {
 		return nil
 	}
@@ -79,7 +81,8 @@ func readLab(root cursor) *Lab {
 	return r.lab
 }
 
-// fromLaterVersion is checked first: such a file's keys are not mistakes.
+// fromLaterVersion says whether the file is for a newer hydra, and records that as a mistake. It is checked first,
+// so that such a file's new keys are not reported as unknown.
 func (c cursor) fromLaterVersion() bool {
 	entry := find(c.pairs(), "version")
 	if entry == nil {
@@ -129,13 +132,15 @@ func (r *reader) readNetwork(entry pair) {
 	}
 	for _, other := range r.lab.Networks {
 		if other.Subnet.Overlaps(network.Subnet) {
-			entry.value.fail("%s overlaps %s of the network %s; give each network a subnet of its own", network.Subnet, other.Subnet, other.Name)
+			entry.value.fail("%s overlaps %s of the network %s; give each network a subnet of its own",
+				network.Subnet, other.Subnet, other.Name)
 			break
 		}
 	}
 	r.lab.Networks = append(r.lab.Networks, network)
 }
 
+// policyFields returns the keys of a VF's policy, which a network and a NIC share.
 func policyFields(settings *vf.Settings) fields {
 	known := fields{}
 	for _, key := range policy.Keys {
@@ -181,6 +186,7 @@ func (r *reader) readVMs(section cursor, defaults VM) {
 	r.checkRoom(section)
 }
 
+// add appends a NIC, and gives it the next rail of its network.
 func (v *VM) add(nic *NIC) {
 	for _, earlier := range v.NICs {
 		if earlier.Network == nic.Network {
@@ -190,7 +196,7 @@ func (v *VM) add(nic *NIC) {
 	v.NICs = append(v.NICs, nic)
 }
 
-// readNIC takes a network's name alone, or a mapping.
+// readNIC reads one NIC of a VM, which is a network's name alone or a mapping.
 func (r *reader) readNIC(c cursor, machine *VM) {
 	network := r.networkOf(c)
 	if network == nil {
@@ -201,43 +207,47 @@ func (r *reader) readNIC(c cursor, machine *VM) {
 	if !c.isMapping() {
 		return
 	}
-	once := func(parse func(string) (string, error), store func(string)) func(cursor) {
+	unique := func(parse func(string) (string, error), store func(string)) func(cursor) {
 		return scalar(func(typed string) error {
 			value, err := parse(typed)
 			if err != nil {
 				return err
 			}
 			store(value)
-			return r.give(value, machine.Name)
+			return r.claim(value, machine.Name)
 		})
 	}
 	known := policyFields(&nic.Policy)
 	known["network"] = func(cursor) {}
 	known["pf"] = into(&nic.PF, parseText)
 	known["whole"] = into(&nic.Whole, text.ParseSwitch)
-	known["mac"] = once(policy.ParseMAC, func(mac string) { nic.Policy.MAC = &mac })
-	known["guid"] = once(policy.ParseGUID, func(guid string) { nic.Policy.NodeGUID, nic.Policy.PortGUID = &guid, &guid })
+	known["mac"] = unique(policy.ParseMAC, func(mac string) { nic.Policy.MAC = &mac })
+	known["guid"] = unique(policy.ParseGUID, func(guid string) { nic.Policy.NodeGUID, nic.Policy.PortGUID = &guid, &guid })
 	known["address"] = r.addressField(&nic.Address, network, machine.Name)
 	c.read(known)
 }
 
+// addressField returns a reader for an address on the network, which it claims for holder.
 func (r *reader) addressField(target *netip.Addr, network *Network, holder string) func(cursor) {
 	return scalar(func(text string) (err error) {
 		if *target, err = network.parseAddress(text); err != nil {
 			return err
 		}
-		return r.give(target.String(), holder)
+		return r.claim(target.String(), holder)
 	})
 }
 
-func (r *reader) give(value, machine string) error {
-	if holder, taken := r.given[value]; taken {
+// claim records who has a value that may be used only once. It returns an error if the value is taken.
+func (r *reader) claim(value, claimant string) error {
+	if holder, taken := r.holders[value]; taken {
 		return fmt.Errorf("%s is already given to %s; choose another", value, holder)
 	}
-	r.given[value] = machine
+	r.holders[value] = claimant
 	return nil
 }
 
+// networkOf returns the network that a NIC names, or the lab's only one. If there is none, it records a mistake
+// and returns nil.
 func (r *reader) networkOf(c cursor) *Network {
 	var names []string
 	for _, network := range r.lab.Networks {
@@ -266,7 +276,7 @@ func (r *reader) networkOf(c cursor) *Network {
 	return found
 }
 
-// NeedsVF returns a key of this NIC that virtio cannot honour, or "".
+// NeedsVF returns one of the NIC's keys that only a VF can honour, or "" if virtio would do.
 func (n *NIC) NeedsVF() string {
 	if n.PF != "" {
 		return "pf"
@@ -282,6 +292,7 @@ func (n *NIC) NeedsVF() string {
 	return cmp.Or(policy.Names(rest)...)
 }
 
+// checkRoom reports each network that has more NICs than addresses.
 func (r *reader) checkRoom(c cursor) {
 	wanted := map[*Network]int{}
 	for _, machine := range r.lab.VMs {
@@ -297,8 +308,10 @@ func (r *reader) checkRoom(c cursor) {
 		}
 	}
 	for _, network := range r.lab.Networks {
-		if room := 1<<(32-network.Subnet.Bits()) - 2; network.Subnet.IsValid() && wanted[network] > room {
-			c.fail("%d NICs are on the network %s, but %s has %d addresses; use a larger subnet", wanted[network], network.Name, network.Subnet, room)
+		room := 1<<(32-network.Subnet.Bits()) - 2
+		if network.Subnet.IsValid() && wanted[network] > room {
+			c.fail("%d NICs are on the network %s, but %s has %d addresses; use a larger subnet",
+				wanted[network], network.Name, network.Subnet, room)
 		}
 	}
 }

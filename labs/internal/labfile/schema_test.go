@@ -56,7 +56,14 @@ func TestTheSchemaAgreesOnGoodAndBadFiles(t *testing.T) {
 		text, _ := os.ReadFile(path)
 		files = append(files, string(text))
 	}
-	for from, to := range map[string]string{"memory": "memroy", "8GiB": "8", "gpus: 2": "gpus: 17", "vlan: 100": "vlan: 4096", "name: train": "", "cpus: 4": "firmware: efi"} {
+	for from, to := range map[string]string{
+		"memory":      "memroy",
+		"8GiB":        "8",
+		"gpus: 2":     "gpus: 17",
+		"vlan: 100":   "vlan: 4096",
+		"name: train": "",
+		"cpus: 4":     "firmware: efi",
+	} {
 		files = append(files, strings.Replace(minimal, from, to, 1))
 	}
 	for _, text := range append(files, documentedLabs(t)...) {

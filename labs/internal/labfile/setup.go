@@ -24,6 +24,7 @@ var (
 
 var parseUser = matching(userPattern, "a user name: lower-case letters, digits, - and _")
 
+// parseSSHKey takes a public key or the name of a file of keys.
 func parseSSHKey(text string) (Text, error) {
 	if !sshKeyPattern.MatchString(text) {
 		return parseFile(text)
@@ -32,6 +33,7 @@ func parseSSHKey(text string) (Text, error) {
 	return Text{Inline: text}, err
 }
 
+// readUserData reads user data, which is a cloud-config mapping, inline text or the name of a file.
 func readUserData(c cursor) (data Text) {
 	if c.isMapping() {
 		text, err := yaml.Marshal(expanded(c.node))
@@ -50,7 +52,7 @@ func readUserData(c cursor) (data Text) {
 	return data
 }
 
-// expanded copies a node without its aliases, whose anchors may lie outside it.
+// expanded returns a copy of a node with its aliases replaced, because their anchors may lie outside it.
 func expanded(node *yaml.Node) *yaml.Node {
 	if node.Kind == yaml.AliasNode {
 		return expanded(node.Alias)
@@ -62,6 +64,7 @@ func expanded(node *yaml.Node) *yaml.Node {
 	return copied
 }
 
+// readStack reads a stack key. It returns nil for `none`.
 func readStack(c cursor) *Stack {
 	if !c.isMapping() {
 		if !strings.EqualFold(c.node.Value, guest.None) {
@@ -116,6 +119,7 @@ func parseRepositoryURL(text string) (string, error) {
 	return parseText(text)
 }
 
+// parseRepositoryKey takes `none`, an armoured key, a URL or the name of a file.
 func parseRepositoryKey(text string) (Text, error) {
 	switch {
 	case strings.EqualFold(text, guest.Unsigned):

@@ -22,7 +22,8 @@ func encodings(text string) map[string]string {
 		for _, unit := range utf16.Encode([]rune("\ufeff" + text)) {
 			data = order.AppendUint16(data, unit)
 		}
-		saved[order.String()], saved[order.String()+" without a mark"] = string(data), string(data[2:])
+		saved[order.String()] = string(data)
+		saved[order.String()+" without a mark"] = string(data[2:])
 	}
 	return saved
 }
@@ -34,7 +35,8 @@ func TestEveryEncodingReadsAlike(t *testing.T) {
 		}
 	}
 	for name, text := range encodings(strings.Replace(minimal, "  vm1", "\tvm1", 1)) {
-		if _, err := Parse("lab.yaml", []byte(text)); err == nil || !strings.Contains(err.Error(), "lab.yaml:7: this line is indented with a tab") {
+		_, err := Parse("lab.yaml", []byte(text))
+		if err == nil || !strings.Contains(err.Error(), "lab.yaml:7: this line is indented with a tab") {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
@@ -49,7 +51,17 @@ func TestEveryEncodingReadsAlike(t *testing.T) {
 }
 
 func TestBrokenYAMLIsFoundOnItsLine(t *testing.T) {
-	for _, broken := range []string{" cpus: 4", "    cpus: *nope", "    cpus:4", "\t", "    gpus: [any", "    user: 'ada", "    # caf\xe9", "    user: a\x1bb", "    user: a: b"} {
+	for _, broken := range []string{
+		" cpus: 4",
+		"    cpus: *nope",
+		"    cpus:4",
+		"\t",
+		"    gpus: [any",
+		"    user: 'ada",
+		"    # caf\xe9",
+		"    user: a\x1bb",
+		"    user: a: b",
+	} {
 		text := minimal + "    disk: 9G\n" + broken + "\n    memory: 1G\n  vm3: {}\n"
 		if _, err := Parse("lab.yaml", []byte(text)); err == nil || !strings.HasPrefix(err.Error(), "lab.yaml:10: ") {
 			t.Errorf("%q: got %v", broken, err)
@@ -59,10 +71,19 @@ func TestBrokenYAMLIsFoundOnItsLine(t *testing.T) {
 
 func TestInvisibleCharactersGoNoFurther(t *testing.T) {
 	for _, entry := range []string{
-		`image: "a\e[2J"`, `image: "a\nb"`, `image: "a\0b"`, `image: "a\u202eb"`, `nics: [{pf: "a\e[2J"}]`, `ssh_keys: "a\e[2J"`, `user_data: "a\e[2J"`,
+		`image: "a\e[2J"`,
+		`image: "a\nb"`,
+		`image: "a\0b"`,
+		`image: "a\u202eb"`,
+		`nics: [{pf: "a\e[2J"}]`,
+		`ssh_keys: "a\e[2J"`,
+		`user_data: "a\e[2J"`,
 		`image: {url: "http://a.example/\x9b", checksum: ` + strings.Repeat("a", 64) + `}`,
-		`stack: {repositories: {url: "http://a.example/\x9b", key: none}}`, `stack: {repositories: {url: "http://a.example", key: "a\e"}}`,
-		`user_data: "#cloud-config\n\"\\e[2J\""`, "cpus: 1\n" + `  "a\e[2J": {cpus: 0}`, "cpus: " + strings.Repeat("9", 5000),
+		`stack: {repositories: {url: "http://a.example/\x9b", key: none}}`,
+		`stack: {repositories: {url: "http://a.example", key: "a\e"}}`,
+		`user_data: "#cloud-config\n\"\\e[2J\""`,
+		"cpus: 1\n" + `  "a\e[2J": {cpus: 0}`,
+		"cpus: " + strings.Repeat("9", 5000),
 	} {
 		_, err := Parse("lab.yaml", []byte(minimal+"    "+entry))
 		if err == nil || !strings.Contains(err.Error(), "lab.yaml:") || text.Lines(err.Error()) != err.Error() || len(err.Error()) > 1000 {

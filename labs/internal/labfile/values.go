@@ -12,10 +12,10 @@ import (
 	"hydra/internal/base/text"
 )
 
-// Names end up in host names, file names and libvirt's XML.
+// namePattern is strict because names become parts of host names, file names and libvirt's XML.
 var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$`)
 
-// CheckName refuses what cannot name a lab, a network or a VM.
+// CheckName returns an error if name cannot be that of a lab, a network or a VM.
 func CheckName(name string) error {
 	if !namePattern.MatchString(name) {
 		return fmt.Errorf("%q cannot be a name; use up to 40 letters, digits, - and _, starting with a letter or digit", name)
@@ -25,7 +25,8 @@ func CheckName(name string) error {
 
 func parseName(text string) (string, error) { return text, CheckName(text) }
 
-// parseText takes a file's or a device's name, which ends up in XML and on terminals.
+// parseText takes the name of a file or a device. It refuses control characters, because the name ends up in XML
+// and on terminals.
 func parseText(typed string) (string, error) {
 	if text.Line(typed) != typed {
 		return "", fmt.Errorf("%q has a line break or an invisible character; remove it", typed)
@@ -38,6 +39,7 @@ func parseFile(text string) (Text, error) {
 	return Text{File: name}, err
 }
 
+// oneOf returns a parser that takes one of the words, in either case.
 func oneOf[T ~string](words ...T) func(string) (T, error) {
 	return func(text string) (T, error) {
 		var known []string
@@ -51,6 +53,7 @@ func oneOf[T ~string](words ...T) func(string) (T, error) {
 	}
 }
 
+// matching returns a parser that takes what the pattern matches. what describes that in the error.
 func matching(pattern *regexp.Regexp, what string) func(string) (string, error) {
 	return func(text string) (string, error) {
 		if !pattern.MatchString(text) {
@@ -68,7 +71,7 @@ func parseSubnet(text string) (netip.Prefix, error) {
 	return subnet.Masked(), nil
 }
 
-// parseAddress allows a prefix length if it is the network's.
+// parseAddress takes a host address in the network's subnet. A prefix length may follow if it is the subnet's.
 func (n *Network) parseAddress(text string) (netip.Addr, error) {
 	plain, length, hasLength := strings.Cut(text, "/")
 	address, err := netip.ParseAddr(plain)
@@ -85,7 +88,8 @@ func (n *Network) parseAddress(text string) (netip.Addr, error) {
 	return address, nil
 }
 
-// sizeAtLeast reads sizes as QEMU does: 8G, 8GB and 8GiB are all powers of 1024.
+// sizeAtLeast returns a parser for sizes of least bytes or more, which it rounds up to a MiB. As in QEMU, 8G, 8GB
+// and 8GiB are all powers of 1024.
 func sizeAtLeast(least uint64) func(string) (uint64, error) {
 	const most = 1 << 50
 	return func(text string) (uint64, error) {

@@ -9,32 +9,41 @@ import (
 	"hydra/topology"
 )
 
-// cliques groups NVIDIA's GPUs by host bridge, within which the driver allows
-// peer-to-peer traffic on bare metal. A GPU that is alone there gets none.
+// cliques gives a GPUDirect clique number to NVIDIA GPUs that share a host bridge, within which the driver
+// allows peer-to-peer traffic on bare metal. A GPU that is alone on its host bridge gets none.
 func cliques(devices []Device) map[*topology.Device]*int {
-	gpus := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return d.Kind != topology.KindGPU || d.VendorID != topology.VendorNVIDIA })
-	of, count := map[*topology.Device]*int{}, 0
+	gpus := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool {
+		return d.Kind != topology.KindGPU || d.VendorID != topology.VendorNVIDIA
+	})
+	cliqueOf := map[*topology.Device]*int{}
+	next := 0
 	for i, gpu := range gpus {
 		at := slices.IndexFunc(gpus[:i], func(earlier Device) bool { return sameHostBridge(earlier.Device, gpu.Device) })
 		if at < 0 {
 			continue
 		}
 		first := gpus[at].Device
-		if of[first] == nil {
-			of[first], count = new(count), count+1
+		if cliqueOf[first] == nil {
+			cliqueOf[first] = new(next)
+			next++
 		}
-		of[gpu.Device] = of[first]
+		cliqueOf[gpu.Device] = cliqueOf[first]
 	}
-	return of
+	return cliqueOf
 }
 
-// Window returns the size of a 64-bit window that holds the devices' BARs, or 0
-// if the firmware's usual one does.
+// Window returns the size of a 64-bit MMIO window that holds the devices' BARs, or 0 if the firmware's default
+// window is large enough.
 func Window(devices []Device) uint64 {
-	const usual, forTheRest, largestGPU = 32 * units.GiB, 4 * units.GiB, 256 * units.GiB
-	total := uint64(forTheRest)
+	const (
+		firmwareDefault = 32 * units.GiB
+		emulatedDevices = 4 * units.GiB
+		// largestGPU is assumed for a GPU whose BARs are not known.
+		largestGPU = 256 * units.GiB
+	)
+	total := uint64(emulatedDevices)
 	for _, device := range devices {
-		// The window above it also has to hold its neighbours, so it is never an exact fit.
+		// Starting at 1 rounds an exact power of two up, since the window above a device also holds its neighbours.
 		size := uint64(1)
 		for _, bar := range device.BARs {
 			if bar.Is64Bit {
@@ -47,10 +56,11 @@ func Window(devices []Device) uint64 {
 		// A port's window starts at a multiple of its largest BAR.
 		total += powerOfTwo(size)
 	}
-	if total <= usual {
+	if total <= firmwareDefault {
 		return 0
 	}
 	return powerOfTwo(total)
 }
 
+// powerOfTwo rounds a size up to a power of two.
 func powerOfTwo(size uint64) uint64 { return 1 << bits.Len64(max(size, 1)-1) }

@@ -7,53 +7,58 @@ import (
 	"fmt"
 	"slices"
 
+	"hydra/internal/base/optional"
 	"hydra/internal/base/problem"
 	"hydra/topology"
 	"hydra/vm"
 )
 
 const (
-	// firstBus leaves the numbers below it to the guest's own ports.
+	// The mirrored tree gets the bus numbers from firstBus to lastBus. Lower ones are for the guest's own ports.
 	firstBus, lastBus = 0x40, 0xff
-	// mostBridges is how many fit on the guest's root bus beside its own devices.
-	mostBridges = 20
+	// maxBridges is how many host bridges fit on the guest's root bus beside its own devices.
+	maxBridges = 20
+	// slotsPerBus is how many devices a PCI bus can have.
+	slotsPerBus = 32
 )
 
-// Device is something that a guest is given.
+// Device is a GPU or NIC that is passed through to a guest.
 type Device struct {
-	// Device is where it is on the host: itself or, for a VF, its PF.
+	// Device gives the position in the host's tree. For a VF it is the PF.
 	*topology.Device
-	// Functions are what is passed through, as step targets.
+	// Functions are the PCI functions to pass through, named as the targets of journal steps.
 	Functions []string
 	// BARs are those of all the functions.
 	BARs []topology.BAR
 }
 
-// Guest is the mirrored tree.
+// Guest is the PCIe tree that a guest gets.
 type Guest struct {
 	Bridges []vm.HostBridge
-	// Merged says that the host bridges of each node had to become one.
+	// Merged says that the host bridges of each NUMA node were merged into one, because there were too many.
 	Merged bool
-	// Addresses has each GPU's address in the guest, by that on the host.
+	// Addresses maps each GPU's address on the host to its address in the guest.
 	Addresses map[string]string
-	// HostNodes has, for each of the guest's NUMA nodes, the host's.
+	// HostNodes has the host's NUMA node for each of the guest's nodes.
 	HostNodes []int
 	// Topology has the devices at the addresses that the guest will give them,
 	// with the host's links. Its Nodes are left to the caller.
 	Topology *topology.Host
 }
 
-// branch is a host bridge or a switch with what is below it, or a device.
+// branch is a node of the tree that is mirrored: a host bridge, a switch, or a device.
 type branch struct {
 	host   *topology.Device
 	device *Device
 	below  []*branch
 }
 
+// through returns the child of b for the switch with that upstream port, and adds it if there is none.
 func (b *branch) through(upstream *topology.Device) *branch {
 	at := slices.IndexFunc(b.below, func(child *branch) bool { return child.device == nil && child.host == upstream })
 	if at < 0 {
-		at, b.below = len(b.below), append(b.below, &branch{host: upstream})
+		at = len(b.below)
+		b.below = append(b.below, &branch{host: upstream})
 	}
 	return b.below[at]
 }
@@ -65,7 +70,8 @@ type builder struct {
 	bus int
 }
 
-// Of mirrors the devices, in the order of their addresses on the host.
+// Of returns the guest's PCIe tree for the devices, which it takes in the order of their addresses on the host. It
+// fails if the tree needs more buses or slots than a guest has.
 func Of(cpu topology.CPU, devices []Device, withCliques bool) (*Guest, error) {
 	devices = slices.SortedStableFunc(slices.Values(devices), func(a, b Device) int { return cmp.Compare(a.Address, b.Address) })
 	b := &builder{Guest: Guest{Topology: &topology.Host{CPU: cpu}, Addresses: map[string]string{}}, bus: firstBus - 1}
@@ -80,34 +86,41 @@ func Of(cpu topology.CPU, devices []Device, withCliques bool) (*Guest, error) {
 	slices.Sort(b.HostNodes)
 	b.HostNodes = slices.Compact(b.HostNodes)
 	bridges := hostBridges(devices, sameHostBridge)
-	if len(bridges) > mostBridges {
-		// NCCL tells no two host bridges of one node apart.
-		bridges, b.Merged = hostBridges(devices, sameNode), true
+	if len(bridges) > maxBridges {
+		// Merging loses nothing for NCCL, which does not tell the host bridges of one NUMA node apart.
+		bridges = hostBridges(devices, sameNode)
+		b.Merged = true
 	}
 	for _, bridge := range bridges {
 		b.addBridge(bridge)
 	}
-	if b.bus > lastBus || len(bridges) > mostBridges || slices.ContainsFunc(bridges, overfull) {
-		return nil, problem.New("its devices and their switches need more PCI buses or slots than a guest has", "give it fewer NICs or GPUs")
+	if b.bus > lastBus || len(bridges) > maxBridges || slices.ContainsFunc(bridges, overfull) {
+		const cause = "its devices and their switches need more PCI buses or slots than a guest has"
+		return nil, problem.New(cause, "give it fewer NICs or GPUs")
 	}
 	return &b.Guest, nil
 }
 
-func overfull(b *branch) bool { return len(b.below) > 32 || slices.ContainsFunc(b.below, overfull) }
+// overfull says whether any bus in a branch has more devices than slots.
+func overfull(b *branch) bool {
+	return len(b.below) > slotsPerBus || slices.ContainsFunc(b.below, overfull)
+}
 
 func sameNode(a, b *topology.Device) bool {
-	return *cmp.Or(a.NUMANode, new(-1)) == *cmp.Or(b.NUMANode, new(-1))
+	return optional.Or(a.NUMANode, -1) == optional.Or(b.NUMANode, -1)
 }
 
 func sameHostBridge(a, b *topology.Device) bool {
 	return topology.PathBetween(a, b).Distance() <= topology.PHB.Distance()
 }
 
+// hostBridges builds the tree above the devices. Two devices share a host bridge if together says so.
 func hostBridges(devices []Device, together func(a, b *topology.Device) bool) (bridges []*branch) {
 	for i, device := range devices {
 		at := slices.IndexFunc(bridges, func(bridge *branch) bool { return together(bridge.host, device.Device) })
 		if at < 0 {
-			at, bridges = len(bridges), append(bridges, &branch{host: device.Device})
+			at = len(bridges)
+			bridges = append(bridges, &branch{host: device.Device})
 		}
 		above := bridges[at]
 		for _, upstream := range device.Switches() {
@@ -129,8 +142,8 @@ func (b *builder) addBridge(bridge *branch) {
 	b.Bridges = append(b.Bridges, mirrored)
 }
 
-// addPorts numbers buses depth first, as SeaBIOS and OVMF do. Place has the root
-// complex, the node and the parent of the new ports.
+// addPorts adds a port for each child of above, and all that is below it. It numbers the buses depth first, as
+// SeaBIOS and OVMF do. place gives the root complex, the NUMA node and the parent of the new ports.
 func (b *builder) addPorts(above *branch, place topology.Device) (ports []vm.Port) {
 	portBus := b.bus
 	for slot, child := range above.below {
@@ -156,7 +169,9 @@ func (b *builder) addPorts(above *branch, place topology.Device) (ports []vm.Por
 	return ports
 }
 
-// add leaves out the IDs, by which NCCL would merge switches that are emulated here.
+// add adds a device to the guest's topology, with the kind and links of like and the position of place. It leaves
+// out the vendor and device IDs, because NCCL merges nested Broadcom switches by their IDs
+// (ncclTopoFlattenBcmSwitches in its src/graph/topo.cc), and the guest's switches are emulated.
 func (b *builder) add(like topology.Device, bus, slot int, place topology.Device) *topology.Device {
 	place.Address = fmt.Sprintf("0000:%02x:%02x.0", bus, slot)
 	place.Kind, place.Class, place.Link, place.MaxLink = like.Kind, like.Class, like.Link, like.MaxLink

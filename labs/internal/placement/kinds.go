@@ -5,25 +5,26 @@ import (
 	"slices"
 )
 
-// kind is what the slots with the same needs and requirement have in common.
+// kind holds the costs that are shared by all slots with the same needs and requirement.
 type kind struct {
 	Slot
-	// allowed is Needs, each with the port that stands for none.
+	// allowed is Needs with one more port for each need, len(Ports), which leaves the need unserved.
 	allowed [][]int
-	// serving is by GPU and then by port.
+	// serving[gpu][port] is the cost of serving that GPU through that port.
 	serving [][]cost
-	// ideal is by GPU: its cost if every port were free and idle.
+	// ideal[gpu] is a lower bound on that GPU's cost: what it costs if no other slot competes for the ports.
 	ideal []cost
-	// bestFirst orders the GPUs by ideal.
+	// bestFirst lists the GPUs in ascending order of ideal.
 	bestFirst []int
 }
 
-// kindsOf returns the kinds, and each slot's.
+// kindsOf returns the distinct kinds of slot in a problem, and the index of each slot's kind.
 func kindsOf(p Problem) (kinds []*kind, ofSlot []int) {
 	for _, slot := range p.Slots {
 		at := slices.IndexFunc(kinds, func(k *kind) bool { return k.Require == slot.Require && reflect.DeepEqual(k.Needs, slot.Needs) })
 		if at < 0 {
-			at, kinds = len(kinds), append(kinds, newKind(p, slot))
+			at = len(kinds)
+			kinds = append(kinds, newKind(p, slot))
 		}
 		ofSlot = append(ofSlot, at)
 	}
@@ -50,7 +51,10 @@ func newKind(p Problem, slot Slot) *kind {
 			}
 			ideal = ideal.plus(least)
 		}
-		k.serving, k.ideal, k.bestFirst = append(k.serving, append(costs, cost{unserved: 1})), append(k.ideal, ideal), append(k.bestFirst, i)
+		costs = append(costs, cost{unserved: 1})
+		k.serving = append(k.serving, costs)
+		k.ideal = append(k.ideal, ideal)
+		k.bestFirst = append(k.bestFirst, i)
 	}
 	slices.SortStableFunc(k.bestFirst, func(a, b int) int { return k.ideal[a].compare(k.ideal[b]) })
 	return k

@@ -15,7 +15,8 @@ const (
 	None = -1
 )
 
-// Problem refers to GPUs and ports by their index. It has a GPU for every slot.
+// Problem is the input of Solve. Slots and solutions refer to its GPUs and ports by index. It must have at least
+// as many GPUs as slots.
 type Problem struct {
 	GPUs  []*topology.Device
 	Ports []Port
@@ -30,7 +31,7 @@ type Port struct {
 	RDMA, Live bool
 }
 
-// Slot is a VM's wish for one GPU. A VM's slots follow each other.
+// Slot is a VM's request for one GPU. The slots of one VM must be adjacent.
 type Slot struct {
 	VM      int
 	GPU     int
@@ -48,12 +49,13 @@ type Solution struct {
 	cost      cost
 }
 
-// HasBetterPathsThan compares the solutions of two problems with the same slots.
+// HasBetterPathsThan says whether s serves more needs, meets more requirements or has nearer paths than other.
+// Both must solve problems with the same slots.
 func (s Solution) HasBetterPathsThan(other Solution) bool {
 	return slices.Compare(s.cost[:gpusAcrossNodes], other.cost[:gpusAcrossNodes]) < 0
 }
 
-// The terms of a cost, gravest first.
+// These index the terms of a cost, from the most important to the least.
 const (
 	unserved = iota
 	unmet
@@ -69,7 +71,8 @@ const (
 	terms
 )
 
-// cost is compared term by term, so no amount of a lesser evil outweighs a greater.
+// cost measures how bad a choice is. Costs are compared term by term, so no amount of a later term outweighs an
+// earlier one.
 type cost [terms]int32
 
 func (c cost) plus(other cost) cost {
@@ -90,8 +93,10 @@ func (c cost) compare(other cost) int { return slices.Compare(c[:], other[:]) }
 
 func (c cost) less(other cost) bool { return c.compare(other) < 0 }
 
+// servingCost returns the cost of serving a GPU through a port.
 func servingCost(gpu *topology.Device, port Port, require Requirement) (c cost) {
 	if distance := topology.PathBetween(gpu, port.Device).Distance(); distance > 0 {
+		// PXB has the distance 1, and each farther path has the term before.
 		c[pxbPaths+1-distance] = 1
 	}
 	if require.Unmet(gpu, port) != "" {
@@ -103,6 +108,7 @@ func servingCost(gpu *topology.Device, port Port, require Requirement) (c cost) 
 	return c
 }
 
+// sharingCost returns the cost of giving two GPUs to one VM.
 func sharingCost(a, b *topology.Device) (c cost) {
 	path := topology.PathBetween(a, b)
 	if path == topology.SYS {

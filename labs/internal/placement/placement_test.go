@@ -16,7 +16,11 @@ type tree struct{ count int }
 func (t *tree) below(parent *topology.Device, kind topology.Kind) *topology.Device {
 	t.count++
 	return &topology.Device{
-		Address: fmt.Sprintf("%04x:00:00.0", t.count), Kind: kind, Parent: parent, RootComplex: parent.RootComplex, NUMANode: parent.NUMANode,
+		Address:     fmt.Sprintf("%04x:00:00.0", t.count),
+		Kind:        kind,
+		Parent:      parent,
+		RootComplex: parent.RootComplex,
+		NUMANode:    parent.NUMANode,
 	}
 }
 
@@ -52,7 +56,13 @@ func randomProblem(r *rand.Rand) Problem {
 		p.GPUs = append(p.GPUs, anywhere(topology.KindGPU))
 	}
 	for range 1 + r.IntN(3) {
-		p.Ports = append(p.Ports, Port{Device: anywhere(topology.KindNIC), Free: r.IntN(4), Load: r.IntN(2), RDMA: r.IntN(4) > 0, Live: r.IntN(4) > 0})
+		p.Ports = append(p.Ports, Port{
+			Device: anywhere(topology.KindNIC),
+			Free:   r.IntN(4),
+			Load:   r.IntN(2),
+			RDMA:   r.IntN(4) > 0,
+			Live:   r.IntN(4) > 0,
+		})
 	}
 	pins, needs := r.Perm(len(p.GPUs)), 0
 	for i := range 1 + r.IntN(min(4, len(p.GPUs))) {
@@ -68,14 +78,15 @@ func randomProblem(r *rand.Rand) Problem {
 			if r.IntN(4) == 0 {
 				allowed = allowed[:1]
 			}
-			slot.Needs, needs = append(slot.Needs, slices.Sorted(slices.Values(allowed))), needs+1
+			slot.Needs = append(slot.Needs, slices.Sorted(slices.Values(allowed)))
+			needs++
 		}
 		p.Slots = append(p.Slots, slot)
 	}
 	return p
 }
 
-// score states the order of preferences afresh. It is nil for an impossible answer.
+// score computes the cost of an answer independently of the solver. It returns nil for an impossible answer.
 func score(p Problem, gpus []int, ports [][]int) []int {
 	var unserved, unmet, acrossNodes, apart, down, load int
 	paths, used := map[topology.Path]int{}, make([]int, len(p.Ports))
@@ -96,7 +107,8 @@ func score(p Problem, gpus []int, ports [][]int) []int {
 				continue
 			}
 			port := p.Ports[at]
-			if used[at]++; used[at] > port.Free || !slices.Contains(slot.Needs[n], at) {
+			used[at]++
+			if used[at] > port.Free || !slices.Contains(slot.Needs[n], at) {
 				return nil
 			}
 			paths[topology.PathBetween(gpu, port.Device)]++
@@ -111,7 +123,11 @@ func score(p Problem, gpus []int, ports [][]int) []int {
 	for at, port := range p.Ports {
 		load += (port.Load + used[at]) * (port.Load + used[at])
 	}
-	return []int{unserved, unmet, paths[topology.SYS], paths[topology.NODE], paths[topology.PHB], paths[topology.PXB], acrossNodes, apart, down, load}
+	return []int{
+		unserved, unmet,
+		paths[topology.SYS], paths[topology.NODE], paths[topology.PHB], paths[topology.PXB],
+		acrossNodes, apart, down, load,
+	}
 }
 
 func bruteForce(p Problem) (best []int) {
@@ -165,7 +181,8 @@ func server(gpus int, vms ...int) Problem {
 		for range 2 {
 			leaf := t.plug(top, topology.KindBridge)
 			p.GPUs = append(p.GPUs, t.plug(leaf, topology.KindGPU), t.plug(leaf, topology.KindGPU))
-			all, p.Ports = append(all, len(all)), append(p.Ports, Port{Device: t.plug(leaf, topology.KindNIC), Free: 8, RDMA: true, Live: true})
+			all = append(all, len(all))
+			p.Ports = append(p.Ports, Port{Device: t.plug(leaf, topology.KindNIC), Free: 8, RDMA: true, Live: true})
 		}
 	}
 	for vm, count := range vms {
@@ -190,7 +207,11 @@ func TestALargeHostIsCutAlongItsTree(t *testing.T) {
 
 func BenchmarkSolve(b *testing.B) {
 	for _, gpus := range []int{8, 16, 32, 64} {
-		for name, vms := range map[string][]int{"single": slices.Repeat([]int{1}, gpus*3/4), "triples": slices.Repeat([]int{3}, gpus/3), "quads": slices.Repeat([]int{4}, gpus/4)} {
+		for name, vms := range map[string][]int{
+			"single":  slices.Repeat([]int{1}, gpus*3/4),
+			"triples": slices.Repeat([]int{3}, gpus/3),
+			"quads":   slices.Repeat([]int{4}, gpus/4),
+		} {
 			p := server(gpus, vms...)
 			b.Run(fmt.Sprint(gpus, "-", name), func(b *testing.B) {
 				for b.Loop() {

@@ -3,13 +3,13 @@ package placement
 // need is one NIC of a slot whose GPU has been chosen.
 type need struct {
 	allowed []int
-	// costs is by port.
+	// costs[port] is the cost of serving the need through that port.
 	costs []cost
 	port  int
 }
 
-// matching gives needs their ports at the least cost, by adding one need after
-// another along the cheapest chain of moves. The last port stands for none.
+// matching assigns ports to needs at the least total cost. It adds one need at a time, and moves earlier ones
+// along the cheapest augmenting path. The port with the index len(ports) stands for leaving a need unserved.
 type matching struct {
 	ports []Port
 	held  [][]*need
@@ -20,13 +20,14 @@ func newMatching(ports []Port) *matching {
 	return &matching{ports: ports, held: make([][]*need, len(ports)+1)}
 }
 
-// arrival is the cheapest known way to bring one more need to a port.
+// arrival is the cheapest known way to bring one more need to a port. mover is the need that would move there.
 type arrival struct {
 	cost   cost
 	mover  *need
 	queued bool
 }
 
+// add assigns a port to one more need, and moves other needs if that is cheaper.
 func (m *matching) add(added *need) {
 	arrivals := m.arrivals(added)
 	end, least := len(m.ports), arrivals[len(m.ports)].cost
@@ -49,7 +50,8 @@ func (m *matching) add(added *need) {
 	m.join(added, end)
 }
 
-// arrivals is Bellman and Ford's search, since a move can lower the cost.
+// arrivals returns the cheapest arrival at each port when a need is added. It uses the Bellman-Ford algorithm,
+// because a move can have a negative cost.
 func (m *matching) arrivals(added *need) []arrival {
 	arrivals := make([]arrival, len(m.held))
 	var queue []int
@@ -61,7 +63,8 @@ func (m *matching) arrivals(added *need) []arrival {
 			}
 			at.cost, at.mover = total, mover
 			if !at.queued {
-				at.queued, queue = true, append(queue, port)
+				at.queued = true
+				queue = append(queue, port)
 			}
 		}
 	}
@@ -76,7 +79,10 @@ func (m *matching) arrivals(added *need) []arrival {
 	return arrivals
 }
 
-func (m *matching) join(n *need, port int) { n.port, m.held[port] = port, append(m.held[port], n) }
+func (m *matching) join(n *need, port int) {
+	n.port = port
+	m.held[port] = append(m.held[port], n)
+}
 
 func (m *matching) leave(n *need) {
 	held := m.held[n.port]

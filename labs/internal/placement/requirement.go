@@ -10,9 +10,9 @@ import (
 
 // Requirement is what a GPU and the port that serves it must offer.
 type Requirement struct {
-	// Path is the farthest that they may be apart; empty for any.
+	// Path is the farthest that the two may be apart. If it is empty, any path will do.
 	Path topology.Path
-	// GPUDirect asks for hardware that can do it, near enough for NCCL to choose it.
+	// GPUDirect requires a GPU and a NIC that support GPUDirect RDMA, and are near enough for NCCL to use it.
 	GPUDirect bool
 }
 
@@ -27,7 +27,7 @@ func (r Requirement) String() string {
 	return strings.Join(parts, " and ")
 }
 
-// Unmet says what a pair lacks, or "".
+// Unmet says why a GPU and a port do not meet the requirement. It returns "" if they do.
 func (r Requirement) Unmet(gpu *topology.Device, port Port) string {
 	if r == (Requirement{}) {
 		return ""

@@ -2,19 +2,25 @@ package placement
 
 import "slices"
 
-// search tries every choice of GPUs that could still beat the best one.
+// search is a branch-and-bound search over the choices of GPUs that could still beat the best one.
 type search struct {
 	*solver
 	gpus []int
-	// reserved GPUs are pinned or chosen.
+	// reserved marks the GPUs that are pinned or already chosen.
 	reserved []bool
-	// above has, for each slot, an interchangeable one whose GPU must be lower, or -1.
+	// above has, for each slot, an earlier interchangeable slot or -1. The slot must get a higher GPU than that
+	// one, so that equivalent choices are tried only once.
 	above []int
 }
 
 func newSearch(s *solver) *search {
 	s.work = 0
-	t := &search{solver: s, gpus: slices.Repeat([]int{Any}, len(s.Slots)), reserved: make([]bool, len(s.GPUs)), above: slices.Repeat([]int{-1}, len(s.Slots))}
+	t := &search{
+		solver:   s,
+		gpus:     slices.Repeat([]int{Any}, len(s.Slots)),
+		reserved: make([]bool, len(s.GPUs)),
+		above:    slices.Repeat([]int{-1}, len(s.Slots)),
+	}
 	alike := func(a, b int) bool {
 		return s.Slots[a].GPU == Any && s.Slots[b].GPU == Any && s.kindOf[a] == s.kindOf[b]
 	}
@@ -38,13 +44,13 @@ func newSearch(s *solver) *search {
 	return t
 }
 
-// from fills the slots from this one on. It returns false if it ran out of effort.
+// from tries the choices for this slot and all later ones. It returns false if it ran out of effort.
 func (t *search) from(slot int, soFar cost) bool {
 	t.work += len(t.GPUs)
 	switch {
 	case t.work > effort:
 		return false
-	case !soFar.plus(t.floor(slot)).less(t.bestCost):
+	case !soFar.plus(t.lowerBound(slot)).less(t.bestCost):
 		return true
 	case slot == len(t.Slots):
 		t.consider(t.gpus)
@@ -60,16 +66,17 @@ func (t *search) from(slot int, soFar cost) bool {
 		return try(pinned)
 	}
 	for gpu := range t.GPUs {
-		if !t.reserved[gpu] && (t.above[slot] < 0 || gpu > t.gpus[t.above[slot]]) && !try(gpu) {
+		inOrder := t.above[slot] < 0 || gpu > t.gpus[t.above[slot]]
+		if !t.reserved[gpu] && inOrder && !try(gpu) {
 			return false
 		}
 	}
 	return true
 }
 
-// floor is the least that the slots from this one on can cost: each kind of slot
-// takes the best GPUs that are left.
-func (t *search) floor(first int) (total cost) {
+// lowerBound returns the least that the slots from first on can cost. It lets each kind of slot take the best GPUs
+// that are left, even if another kind takes them too.
+func (t *search) lowerBound(first int) (total cost) {
 	passed := make([]int, len(t.kinds))
 	for slot := first; slot < len(t.Slots); slot++ {
 		k, next := t.kinds[t.kindOf[slot]], &passed[t.kindOf[slot]]

@@ -5,19 +5,19 @@ import (
 	"slices"
 )
 
-// Grouping GPUs is as hard as partitioning a graph, so each search ends after
-// this much work. It is counted, not timed, to give one answer on any machine.
+// effort limits the work of a search, because grouping GPUs is as hard as partitioning a graph. Work is counted
+// rather than timed, so that every machine gives the same answer.
 const effort = 400_000
 
 type solver struct {
 	Problem
 	kinds  []*kind
 	kindOf []int
-	// sharing is by two GPUs.
+	// sharing[a][b] is the cost of giving those two GPUs to one VM.
 	sharing [][]cost
 	// vms has each VM's slots.
 	vms [][]int
-	// served remembers the cost of the ports, by which kind of slot has each GPU.
+	// served caches the results of servingOf. Its key says which kind of slot has each GPU.
 	served map[string]cost
 	work   int
 
@@ -25,8 +25,8 @@ type solver struct {
 	bestCost cost
 }
 
-// Solve starts from a greedy answer, improves it by swaps, and then searches all
-// the others for as long as its effort lasts, which on a small host is to the end.
+// Solve chooses a GPU for each slot and a port for each need. It starts from a greedy answer, improves it by
+// swaps, and then searches the other answers until its effort is spent. On a small host that search is complete.
 func Solve(p Problem) Solution {
 	s := &solver{Problem: p, served: map[string]cost{}}
 	s.kinds, s.kindOf = kindsOf(p)
@@ -47,10 +47,11 @@ func Solve(p Problem) Solution {
 	s.bestCost = s.sharingOf(s.best).plus(s.servingOf(s.best))
 	s.swap()
 	search := newSearch(s)
-	floor := search.floor(0)
+	bound := search.lowerBound(0)
 	finished := search.from(0, cost{})
 	ports, _ := s.match(s.best)
-	return Solution{GPUs: s.best, Ports: ports, cost: s.bestCost, BestPaths: finished || slices.Equal(floor[:gpusAcrossNodes], s.bestCost[:gpusAcrossNodes])}
+	reachesBound := slices.Equal(bound[:gpusAcrossNodes], s.bestCost[:gpusAcrossNodes])
+	return Solution{GPUs: s.best, Ports: ports, cost: s.bestCost, BestPaths: finished || reachesBound}
 }
 
 func (s *solver) pinned() []int {
@@ -61,7 +62,7 @@ func (s *solver) pinned() []int {
 	return gpus
 }
 
-// joining is what giving a slot a GPU costs at least, beside the VM's others.
+// joining returns the least that giving a GPU to a slot adds to the cost, given the GPUs that its VM has already.
 func (s *solver) joining(gpus []int, slot, gpu int) cost {
 	total := s.kinds[s.kindOf[slot]].ideal[gpu]
 	for other, has := range gpus {
@@ -72,7 +73,7 @@ func (s *solver) joining(gpus []int, slot, gpu int) cost {
 	return total
 }
 
-// greedy serves the largest VM first, since small ones fit in what is left.
+// greedy returns a first choice of GPUs. It serves the largest VM first, since small ones fit in what is left.
 func (s *solver) greedy() []int {
 	gpus := s.pinned()
 	for _, slots := range slices.SortedStableFunc(slices.Values(s.vms), func(a, b []int) int { return len(b) - len(a) }) {
@@ -92,6 +93,8 @@ func (s *solver) greedy() []int {
 	return gpus
 }
 
+// grow gives the GPU first to the first open slot, and the cheapest free GPU to each of the others in turn. It
+// returns the new choice and the cost that it adds.
 func (s *solver) grow(gpus, open []int, first int) ([]int, cost) {
 	gpus = slices.Clone(gpus)
 	total := s.joining(gpus, open[0], first)
@@ -111,14 +114,16 @@ func (s *solver) grow(gpus, open []int, first int) ([]int, cost) {
 	return gpus, total
 }
 
-// swap gives one slot another GPU, and its own to that GPU's slot, while it helps.
+// swap improves the best answer by giving a slot another GPU, in exchange if a slot has that one. It repeats until
+// no swap helps.
 func (s *solver) swap() {
 	for improved := true; improved; {
 		improved = false
 		for slot := range s.Slots {
 			for gpu := range s.GPUs {
 				holder := slices.Index(s.best, gpu)
-				if s.work > 4*effort || holder == slot || s.Slots[slot].GPU != Any || (holder >= 0 && s.Slots[holder].GPU != Any) {
+				isPinned := s.Slots[slot].GPU != Any || (holder >= 0 && s.Slots[holder].GPU != Any)
+				if s.work > 4*effort || holder == slot || isPinned {
 					continue
 				}
 				tried := slices.Clone(s.best)
@@ -132,16 +137,17 @@ func (s *solver) swap() {
 	}
 }
 
-// consider keeps the better answer or, of two equal ones, that with lower GPUs first.
+// consider makes gpus the best answer if it is better, and says whether it was. Of two answers with one cost, the
+// one with lower GPUs first is better.
 func (s *solver) consider(gpus []int) bool {
 	beats := func(c cost) bool { return c.less(s.bestCost) || (c == s.bestCost && slices.Compare(gpus, s.best) < 0) }
 	s.work += len(gpus)
 	sharing := s.sharingOf(gpus)
-	floor := sharing
+	bound := sharing
 	for slot, gpu := range gpus {
-		floor = floor.plus(s.kinds[s.kindOf[slot]].ideal[gpu])
+		bound = bound.plus(s.kinds[s.kindOf[slot]].ideal[gpu])
 	}
-	if !beats(floor) {
+	if !beats(bound) {
 		return false
 	}
 	total := sharing.plus(s.servingOf(gpus))
@@ -152,6 +158,7 @@ func (s *solver) consider(gpus []int) bool {
 	return true
 }
 
+// sharingOf returns the cost of the distances between the GPUs within each VM.
 func (s *solver) sharingOf(gpus []int) (total cost) {
 	for _, slots := range s.vms {
 		for i, a := range slots {
@@ -163,6 +170,7 @@ func (s *solver) sharingOf(gpus []int) (total cost) {
 	return total
 }
 
+// servingOf returns the cost of the best ports for a choice of GPUs.
 func (s *solver) servingOf(gpus []int) cost {
 	kinds := make([]int, len(s.GPUs))
 	for slot, gpu := range gpus {
@@ -177,6 +185,7 @@ func (s *solver) servingOf(gpus []int) cost {
 	return total
 }
 
+// match returns the best port for each need of each slot, and their total cost.
 func (s *solver) match(gpus []int) ([][]int, cost) {
 	matched := newMatching(s.Ports)
 	needs := make([][]*need, len(gpus))
@@ -187,7 +196,8 @@ func (s *solver) match(gpus []int) ([][]int, cost) {
 			n := &need{allowed: allowed, costs: k.serving[gpu]}
 			matched.add(n)
 			count++
-			needs[slot], s.work = append(needs[slot], n), s.work+count*len(allowed)
+			needs[slot] = append(needs[slot], n)
+			s.work += count * len(allowed)
 		}
 	}
 	ports := make([][]int, len(gpus))

@@ -25,20 +25,23 @@ import (
 
 const (
 	defaultBootTimeout = 5 * time.Minute
-	// installLimit is for one step, such as building a driver or fetching CUDA.
-	installLimit = time.Hour
+	// installTimeout is the time allowed for one step of an installation, such as building a driver or fetching CUDA.
+	installTimeout = time.Hour
+	// overallTimeout ends the wait for a guest that keeps moving from one stage to another.
+	overallTimeout = 24 * installTimeout
 )
 
-// wait is what a guest has yet to do, and what to try if it never does.
-type wait struct {
-	what, fix string
-	// why is what the last try met.
-	why string
-	// installing waits have installLimit, and start the boot timeout afresh.
+// bootStage is something that a guest has yet to finish before it is ready.
+type bootStage struct {
+	// activity is shown to the user, and fix says what to try if the stage never ends.
+	activity, fix string
+	// detail is the error of the latest attempt, ready to be appended to activity.
+	detail string
+	// installing gives the stage installTimeout. The boot timeout starts again after such a stage.
 	installing bool
 }
 
-// awaitGuests returns the guests' warnings.
+// awaitGuests waits until every guest is ready, and returns their warnings.
 func awaitGuests(ctx context.Context, conn *vm.Conn, machines []*record.Machine, options Options) ([]string, error) {
 	guests, ctx := errgroup.WithContext(ctx)
 	reports := make([]*guest.Report, len(machines))
@@ -60,33 +63,39 @@ func awaitGuests(ctx context.Context, conn *vm.Conn, machines []*record.Machine,
 	return warnings, nil
 }
 
-func awaitGuest(ctx context.Context, conn *vm.Conn, machine *record.Machine, options Options) (report *guest.Report, err error) {
+// awaitGuest polls a guest until it is ready, and reports each stage that it passes through.
+func awaitGuest(ctx context.Context, conn *vm.Conn, machine *record.Machine, options Options) (*guest.Report, error) {
 	shell := shellOf(conn, machine)
 	defer shell.Close()
-	bootLimit := cmp.Or(options.BootTimeout, defaultBootTimeout)
-	last, limit, since := wait{}, bootLimit, time.Now()
-	err = poll.Until(ctx, 24*installLimit, func() (bool, error) {
-		var pending *wait
-		if report, pending, err = guestLacks(ctx, shell, machine); pending == nil || err != nil {
+	bootTimeout := cmp.Or(options.BootTimeout, defaultBootTimeout)
+	timeout, since := bootTimeout, time.Now()
+	var report *guest.Report
+	var current bootStage
+	err := poll.Until(ctx, overallTimeout, func() (done bool, err error) {
+		var pending *bootStage
+		report, pending, err = checkGuest(ctx, shell, machine)
+		if pending == nil || err != nil {
 			return true, err
 		}
-		if last.why = pending.why; *pending != last {
+		// A new detail alone does not make a new stage.
+		current.detail = pending.detail
+		if *pending != current {
 			if pending.installing {
-				limit, since = max(installLimit, bootLimit), time.Now()
-			} else if last.installing {
-				limit, since = bootLimit, time.Now()
+				timeout, since = max(installTimeout, bootTimeout), time.Now()
+			} else if current.installing {
+				timeout, since = bootTimeout, time.Now()
 			}
-			last = *pending
-			options.report(Event{VM: machine.Name, Message: last.what})
+			current = *pending
+			options.report(Event{VM: machine.Name, Message: current.activity})
 		}
-		if time.Since(since) > limit {
+		if time.Since(since) > timeout {
 			return false, poll.ErrTimeout
 		}
 		return false, nil
 	})
 	if errors.Is(err, poll.ErrTimeout) {
-		return nil, problem.New(fmt.Sprintf("%s: gave up after %s of %s%s%s", machine.Name, limit, last.what, last.why, consoleTail(machine.Domain())),
-			last.fix+"; a slow guest may need a longer --timeout")
+		cause := fmt.Sprintf("%s: gave up after %s of %s%s", machine.Name, timeout, current.activity, current.detail)
+		return nil, problem.New(cause+consoleTail(machine.Domain()), current.fix+"; a slow guest may need a longer --timeout")
 	}
 	if err == nil {
 		options.report(Event{VM: machine.Name, Message: "ready", Finished: true})
@@ -94,51 +103,79 @@ func awaitGuest(ctx context.Context, conn *vm.Conn, machine *record.Machine, opt
 	return report, err
 }
 
-// guestLacks returns no wait once the guest is ready.
-func guestLacks(ctx context.Context, shell *guest.Shell, machine *record.Machine) (*guest.Report, *wait, error) {
+// checkGuest asks a guest for its state once. It returns the guest's report if it is ready, the stage that it
+// is in if it is not, and an error if it never will be.
+func checkGuest(ctx context.Context, shell *guest.Shell, machine *record.Machine) (*guest.Report, *bootStage, error) {
 	report, err := shell.Inspect(ctx)
-	silent := errors.Is(err, guest.ErrUnreachable) || errors.Is(err, vm.ErrInterrupted) || errors.Is(err, vm.ErrDisconnected)
 	switch {
-	case silent && machine.Management == nil:
-		return nil, &wait{what: "waiting for its guest agent", fix: "use an image with qemu-guest-agent, or remove `management: off` to let hydra use ssh"}, nil
-	case silent:
-		return nil, &wait{what: "waiting for its guest agent or ssh", why: " (" + err.Error() + ")", fix: "use a cloud image that has cloud-init, sshd and sudo, and check its `firmware:`"}, nil
+	case errors.Is(err, guest.ErrUnreachable) || errors.Is(err, vm.ErrInterrupted) || errors.Is(err, vm.ErrDisconnected):
+		return nil, unreachableStage(machine, err), nil
 	case err != nil:
 		return nil, nil, fmt.Errorf("%w%s", err, consoleTail(machine.Domain()))
 	case report.Failure != "" && len(report.Log) > 0:
-		return nil, nil, problem.New(machine.Name+": "+report.Failure+". The log ends:\n    "+strings.Join(report.Log, "\n    "),
-			"mend `stack:` or the image, and bring the lab up again")
+		cause := machine.Name + ": " + report.Failure + ". The log ends:\n    " + strings.Join(report.Log, "\n    ")
+		return nil, nil, problem.New(cause, "mend `stack:` or the image, and bring the lab up again")
 	case report.Failure != "":
 		return nil, nil, problem.New(machine.Name+": "+report.Failure, "mend the image, and bring the lab up again")
-	case report.Working != "":
-		return nil, &wait{what: report.Working, fix: "check that the guest reaches its package mirror", installing: true}, nil
-	case report.CloudInitRuns && machine.UserData:
-		return nil, &wait{what: "running cloud-init and the user data", fix: "check that `user_data:` ends by itself", installing: true}, nil
-	case !report.SetUp:
-		return nil, &wait{what: "waiting for cloud-init", fix: "use an image with cloud-init and its NoCloud source"}, nil
 	}
-	for _, nic := range machine.NICs {
-		if port, found := report.Port(nic.Guest()); !found || !port.Active {
-			return nil, &wait{what: "waiting for RDMA on " + nic.Interface, fix: "check the PF's cable, the image's driver for it and, on InfiniBand, the subnet manager"}, nil
-		}
+	if stage := setupStage(machine, report); stage != nil {
+		return nil, stage, nil
 	}
 	return report, nil, nil
 }
 
-// awaitEndpoints waits for the host's own ports, whose links take some seconds.
+// unreachableStage returns the stage of a guest that does not answer yet.
+func unreachableStage(machine *record.Machine, err error) *bootStage {
+	if machine.Management == nil {
+		return &bootStage{
+			activity: "waiting for its guest agent",
+			fix:      "use an image with qemu-guest-agent, or remove `management: off` to let hydra use ssh",
+		}
+	}
+	return &bootStage{
+		activity: "waiting for its guest agent or ssh",
+		detail:   " (" + err.Error() + ")",
+		fix:      "use a cloud image that has cloud-init, sshd and sudo, and check its `firmware:`",
+	}
+}
+
+// setupStage returns the stage of a guest that answers, or nil if it is ready.
+func setupStage(machine *record.Machine, report *guest.Report) *bootStage {
+	switch {
+	case report.Working != "":
+		return &bootStage{activity: report.Working, fix: "check that the guest reaches its package mirror", installing: true}
+	case report.CloudInitRuns && machine.UserData:
+		return &bootStage{activity: "running cloud-init and the user data", fix: "check that `user_data:` ends by itself", installing: true}
+	case !report.SetUp:
+		return &bootStage{activity: "waiting for cloud-init", fix: "use an image with cloud-init and its NoCloud source"}
+	}
+	for _, nic := range machine.NICs {
+		if port, found := report.Port(nic.Guest()); !found || !port.Active {
+			return &bootStage{
+				activity: "waiting for RDMA on " + nic.Interface,
+				fix:      "check the PF's cable, the image's driver for it and, on InfiniBand, the subnet manager",
+			}
+		}
+	}
+	return nil
+}
+
+// awaitEndpoints waits until the host's own endpoints have RDMA. Their links take some seconds to come up.
 func awaitEndpoints(ctx context.Context, endpoints []*planner.Endpoint, options Options) error {
 	for _, endpoint := range endpoints {
-		var lack error
+		var notReady error
 		err := poll.Until(ctx, min(time.Minute, cmp.Or(options.BootTimeout, time.Minute)), func() (bool, error) {
 			state, err := host.ObserveWith(ctx, nil)
 			if err == nil {
-				_, lack = rails.At(state, gpudirect.Endpoint{}, endpoint.Address.Addr())
+				_, notReady = rails.At(state, gpudirect.Endpoint{}, endpoint.Address.Addr())
 			}
-			return lack == nil, err
+			return notReady == nil, err
 		})
 		if errors.Is(err, poll.ErrTimeout) {
-			return problem.New(problem.Cause(lack), "check the cable and, on InfiniBand, the subnet manager; or name another `interface:`")
-		} else if err != nil {
+			const fix = "check the cable and, on InfiniBand, the subnet manager; or name another `interface:`"
+			return problem.New(problem.Cause(notReady), fix)
+		}
+		if err != nil {
 			return err
 		}
 		options.report(Event{Message: "RDMA is ready at " + endpoint.Address.Addr().String(), Finished: true})
@@ -146,7 +183,8 @@ func awaitEndpoints(ctx context.Context, endpoints []*planner.Endpoint, options 
 	return nil
 }
 
-// consoleTail is read before a rollback removes the log.
+// consoleTail returns the last lines of a domain's serial console, to be appended to an error. It must be called
+// before a rollback removes the log.
 func consoleTail(domain string) string {
 	const wanted = 10
 	log, _ := os.ReadFile(vm.ConsoleLog(domain))

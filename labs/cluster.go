@@ -16,7 +16,11 @@ import (
 	"hydra/labs/internal/labfile"
 )
 
-// HostError is what went wrong on one host. The methods of Cluster join one for each.
+// defaultParallel is how many hosts are worked on at once, unless the options say otherwise.
+const defaultParallel = 32
+
+// HostError is an error on one host. The methods of Cluster return one for each host that failed, joined with
+// errors.Join.
 type HostError struct {
 	Host string
 	Err  error
@@ -25,8 +29,7 @@ type HostError struct {
 func (e *HostError) Error() string { return e.Host + ": " + e.Err.Error() }
 func (e *HostError) Unwrap() error { return e.Err }
 
-// Hosts returns the machines that the lab's file names. If there are any, the
-// lab is run through Connect.
+// Hosts returns the names of the hosts in the lab file. A lab that has any must be run through Connect.
 func (l *Lab) Hosts() []string {
 	var names []string
 	for _, host := range l.file.Hosts {
@@ -48,6 +51,7 @@ func (l *Lab) Destination(host string) string {
 	return host
 }
 
+// requireOneHost returns an error if the lab names its hosts, and so cannot be run directly on this machine.
 func (l *Lab) requireOneHost() error {
 	if len(l.file.Hosts) > 0 {
 		return errors.New("the lab " + l.Name() + " names its hosts, so it is run through Connect")
@@ -62,9 +66,9 @@ type ConnectOptions struct {
 	Program string
 	// Parallel is how many hosts are worked on at once; 0 for 32.
 	Parallel int
-	// Partial goes on without hosts that cannot be reached. Each later call reports them.
+	// Partial makes Connect go on without the hosts that cannot be reached. Every later call returns their errors.
 	Partial bool
-	// Progress, if set, may be called from several goroutines at once.
+	// Progress, if set, receives events. It may be called from several goroutines at once.
 	Progress func(Event)
 }
 
@@ -75,47 +79,33 @@ type Cluster struct {
 	parallel int
 }
 
+// member is one host of a Cluster, with the connection to it.
 type member struct {
 	*labfile.Host
-	// index is its place in the file.
-	index int
-	ssh   *remote.Host
-	agent *remote.Agent
-	// absent says why it has no agent.
-	absent error
+	// index is the host's position in the lab file.
+	index  int
+	ssh    *remote.Host
+	survey *remote.Survey
+	agent  *remote.Agent
+	// connectErr says why the host has no agent.
+	connectErr error
 }
 
-// Connect checks that every host can be reached, gives root, and runs the program,
-// and only then copies that where it is missing.
+// Connect starts hydra on each of the lab's hosts. It first checks that every host can be reached, gives root
+// and can run the program. Only then does it copy the program to the hosts that lack it.
 func (l *Lab) Connect(ctx context.Context, options ConnectOptions) (*Cluster, error) {
 	program, err := remote.ReadProgram(options.Program)
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{lab: l, parallel: cmp.Or(max(options.Parallel, 0), 32)}
+	c := &Cluster{lab: l, parallel: cmp.Or(max(options.Parallel, 0), defaultParallel)}
 	for i, host := range l.file.Hosts {
 		c.members = append(c.members, &member{Host: host, index: i})
 	}
-	surveys := make([]*remote.Survey, len(c.members))
 	for _, stage := range []func() error{
-		func() error {
-			return c.each(func(m *member) error {
-				if m.ssh, m.absent = remote.Reach(l.Destination(m.Name)); m.absent == nil {
-					surveys[m.index], m.absent = m.ssh.Survey(ctx, program)
-				}
-				return m.absent
-			})
-		},
-		func() error { return c.refuseTwins(surveys) },
-		func() error {
-			return c.each(func(m *member) error {
-				if surveys[m.index].LacksProgram() && options.Progress != nil {
-					options.Progress(Event{Host: m.Name, Message: "copy hydra to " + remote.ProgramDir, Finished: true})
-				}
-				m.agent, m.absent = surveys[m.index].Start(ctx)
-				return m.absent
-			})
-		},
+		func() error { return c.surveyHosts(ctx, program) },
+		c.refuseDuplicateHosts,
+		func() error { return c.startAgents(ctx, options.Progress) },
 	} {
 		if err := stage(); ctx.Err() != nil || (err != nil && !options.Partial) {
 			c.Close()
@@ -125,32 +115,59 @@ func (l *Lab) Connect(ctx context.Context, options ConnectOptions) (*Cluster, er
 	return c, nil
 }
 
-// refuseTwins keeps one machine's two parts from undoing each other.
-func (c *Cluster) refuseTwins(surveys []*remote.Survey) error {
-	names := map[string]string{}
-	for i, survey := range surveys {
-		if m := c.members[i]; survey != nil && names[survey.Boot] != "" {
-			m.absent = problem.Input("it is the same machine as "+names[survey.Boot], "list each machine once")
-		} else if survey != nil {
-			names[survey.Boot] = m.Name
+// surveyHosts connects to each host and inspects it, without changing it.
+func (c *Cluster) surveyHosts(ctx context.Context, program *remote.Program) error {
+	return c.each(func(m *member) error {
+		m.ssh, m.connectErr = remote.Reach(c.lab.Destination(m.Name))
+		if m.connectErr == nil {
+			m.survey, m.connectErr = m.ssh.Survey(ctx, program)
+		}
+		return m.connectErr
+	})
+}
+
+// refuseDuplicateHosts fails each host that is the same machine as an earlier one, because their two parts of
+// the lab would undo each other. It returns the errors of all the hosts that have failed so far.
+func (c *Cluster) refuseDuplicateHosts() error {
+	nameByBootID := map[string]string{}
+	for _, m := range c.members {
+		if m.survey == nil {
+			continue
+		}
+		if earlier := nameByBootID[m.survey.Boot]; earlier != "" {
+			m.connectErr = problem.Input("it is the same machine as "+earlier, "list each machine once")
+		} else {
+			nameByBootID[m.survey.Boot] = m.Name
 		}
 	}
 	return c.each(func(*member) error { return nil })
 }
 
-// each works on the hosts side by side. One that fails does not stop the others.
+// startAgents starts hydra on each host, after copying it to those that lack it. progress may be nil.
+func (c *Cluster) startAgents(ctx context.Context, progress func(Event)) error {
+	return c.each(func(m *member) error {
+		if m.survey.LacksProgram() && progress != nil {
+			progress(Event{Host: m.Name, Message: remote.CopyMessage, Finished: true})
+		}
+		m.agent, m.connectErr = m.survey.Start(ctx)
+		return m.connectErr
+	})
+}
+
+// each calls work for the hosts in parallel, and joins their errors. A host that fails does not stop the others. A
+// host that could not be connected is skipped, and gives the error that it had then.
 func (c *Cluster) each(work func(*member) error) error {
 	errs := make([]error, len(c.members))
 	var all errgroup.Group
 	all.SetLimit(c.parallel)
 	for i, m := range c.members {
 		all.Go(func() error {
-			err := m.absent
+			err := m.connectErr
 			if err == nil {
 				err = work(m)
 			}
 			if err != nil {
-				errs[i] = &HostError{m.Name, err}
+				errs[i] = &HostError{Host: m.Name, Err: err}
 			}
 			return nil
 		})
@@ -159,6 +176,7 @@ func (c *Cluster) each(work func(*member) error) error {
 	return errors.Join(errs...)
 }
 
+// call makes one call to the hydra on this host, and reports its events under the host's name.
 func (m *member) call(ctx context.Context, op string, request, reply any, options Options) error {
 	return m.agent.Call(ctx, op, request, reply, func(body json.RawMessage) {
 		var event Event
@@ -169,7 +187,7 @@ func (m *member) call(ctx context.Context, op string, request, reply any, option
 	})
 }
 
-// Snapshots returns what `hydra snapshot` writes on each host that answers, by its name.
+// Snapshots returns the output of `hydra snapshot` on each host that answers, by the host's name.
 func (c *Cluster) Snapshots(ctx context.Context) (map[string][]byte, error) {
 	var mu sync.Mutex
 	snapshots := map[string][]byte{}
@@ -184,7 +202,7 @@ func (c *Cluster) Snapshots(ctx context.Context) (map[string][]byte, error) {
 	})
 }
 
-// Close ends hydra on every host, and the connections.
+// Close stops hydra on every host, and closes the connections.
 func (c *Cluster) Close() {
 	var all sync.WaitGroup
 	for _, m := range c.members {

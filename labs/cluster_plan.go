@@ -16,11 +16,12 @@ import (
 	"hydra/vm/guest"
 )
 
-// parts cuts the lab into what each host is given. held has each host's VMs by
-// their names. The files that the lab names are read here, and its images there.
-func (l *Lab) parts(held []map[string]*record.Machine, readsFiles bool) ([]*persist.Lab, error) {
+// split divides the lab into one part for each host. existing has the VMs that each host has already, by name.
+// If readFiles is set, the keys and scripts that the lab names are read here and go with the parts. Images are
+// always read on the hosts.
+func (l *Lab) split(existing []map[string]*record.Machine, readFiles bool) ([]*persist.Lab, error) {
 	everywhere := map[string]*record.Machine{}
-	for _, machines := range held {
+	for _, machines := range existing {
 		maps.Copy(everywhere, machines)
 	}
 	allotted, err := planner.Allot(l.file, everywhere)
@@ -30,11 +31,11 @@ func (l *Lab) parts(held []map[string]*record.Machine, readsFiles bool) ([]*pers
 	var parts []*persist.Lab
 	for _, host := range l.file.Hosts {
 		setups := map[string]guest.Setup{}
-		for _, machine := range l.file.On(host.Name).VMs {
-			if !readsFiles {
-				break
-			} else if setups[machine.Name], err = l.file.SetupOf(machine); err != nil {
-				return nil, err
+		if readFiles {
+			for _, machine := range l.file.On(host.Name).VMs {
+				if setups[machine.Name], err = l.file.SetupOf(machine); err != nil {
+					return nil, err
+				}
 			}
 		}
 		part := l.saved(setups)
@@ -44,20 +45,21 @@ func (l *Lab) parts(held []map[string]*record.Machine, readsFiles bool) ([]*pers
 	return parts, nil
 }
 
-// parts also returns the error of each host that did not say what it holds.
-func (c *Cluster) parts(ctx context.Context, settle bool, options Options) (parts []*persist.Lab, ofHosts, err error) {
-	held := make([]map[string]*record.Machine, len(c.members))
-	ofHosts = c.each(func(m *member) error {
-		return m.call(ctx, opHeld, heldRequest{Lab: c.lab.Name(), Settle: settle}, &held[m.index], options)
+// parts asks each host which of the lab's VMs it has, and splits the lab accordingly. If settle is set, each host
+// first recovers from an interrupted run. hostsErr has the errors of the hosts that did not answer.
+func (c *Cluster) parts(ctx context.Context, settle bool, options Options) (parts []*persist.Lab, hostsErr, err error) {
+	existing := make([]map[string]*record.Machine, len(c.members))
+	hostsErr = c.each(func(m *member) error {
+		return m.call(ctx, opHeld, heldRequest{Lab: c.lab.Name(), Settle: settle}, &existing[m.index], options)
 	})
-	parts, err = c.lab.parts(held, true)
-	return parts, ofHosts, err
+	parts, err = c.lab.split(existing, true)
+	return parts, hostsErr, err
 }
 
-// Plan places the lab on its hosts, and changes nothing. Beside an error, it
-// returns what could be planned on the other hosts, if anything.
+// Plan places the lab on its hosts, and changes nothing. If some hosts fail, it returns their errors together with
+// the plan for the others.
 func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
-	// A host that fails here fails again in planning.
+	// The hosts' errors are dropped here, because planning meets them again.
 	parts, _, err := c.parts(ctx, false, Options{})
 	if err != nil {
 		return nil, err
@@ -66,11 +68,11 @@ func (c *Cluster) Plan(ctx context.Context) (*Plan, error) {
 	return plan, err
 }
 
-// Up plans every host before it changes any. Each host is then all or nothing by
-// itself: one that fails, or is lost, undoes its own changes and leaves the others up.
+// Up brings the lab up on its hosts. It plans every host before it changes any. A host that then fails or loses
+// its connection undoes its own changes, and the other hosts stay up.
 func (c *Cluster) Up(ctx context.Context, options Options) (*Plan, error) {
-	parts, ofHosts, err := c.parts(ctx, !options.DryRun, options)
-	if err := errors.Join(ofHosts, err); err != nil {
+	parts, hostsErr, err := c.parts(ctx, !options.DryRun, options)
+	if err := errors.Join(hostsErr, err); err != nil {
 		return nil, err
 	}
 	request := upRequest{DryRun: true, Persist: options.Persist, NoWait: options.NoWait, BootTimeout: options.BootTimeout}
@@ -93,15 +95,19 @@ func (c *Cluster) Up(ctx context.Context, options Options) (*Plan, error) {
 	return plan, nil
 }
 
+// up sends the request to every host with its part of the lab. It returns the merged plan, and the names of the
+// hosts that succeeded.
 func (c *Cluster) up(ctx context.Context, parts []*persist.Lab, request upRequest, options Options) (plan *Plan, done []string, err error) {
 	plans := make([]*Plan, len(c.members))
 	err = c.each(func(m *member) error {
-		own, reply := request, upReply{}
+		own := request
 		own.Part = parts[m.index]
+		var reply upReply
 		if err := m.call(ctx, opUp, own, &reply, options); err != nil {
 			return err
 		}
-		plans[m.index], reply.Plan.domains = &reply.Plan, reply.Domains
+		reply.Plan.domains = reply.Domains
+		plans[m.index] = &reply.Plan
 		return nil
 	})
 	for i, plan := range plans {
@@ -113,39 +119,50 @@ func (c *Cluster) up(ctx context.Context, parts []*persist.Lab, request upReques
 	return plan, done, errors.Join(err, checkFabrics(plan))
 }
 
-// planFromFolder takes each host's capture from a folder.
+// planFromFolder plans a lab that names its hosts, from a folder that has a capture of each.
 func (l *Lab) planFromFolder(folder string) (*Plan, error) {
 	count := len(l.file.Hosts)
-	machines, held := make([]*captive, count), make([]map[string]*record.Machine, count)
+	machines := make([]*captive, count)
+	existing := make([]map[string]*record.Machine, count)
 	plans, errs := make([]*Plan, count), make([]error, count)
 	for i, host := range l.file.Hosts {
 		path, err := capture.InFolder(folder, host.Name)
 		if err != nil {
 			return nil, err
 		}
-		if machines[i], err = openCaptive(path, nil); err == nil {
-			held[i], err = heldIn(machines[i].Libvirt, l.Name())
+		machines[i], err = openCaptive(path, nil)
+		if err == nil {
+			existing[i], err = heldIn(machines[i].Libvirt, l.Name())
 		}
 		if err != nil {
-			return nil, &HostError{host.Name, err}
+			return nil, &HostError{Host: host.Name, Err: err}
 		}
 	}
-	parts, err := l.parts(held, false)
+	parts, err := l.split(existing, false)
 	if err != nil {
 		return nil, err
 	}
 	for i, part := range parts {
-		if plans[i], err = (&Lab{file: l.file.On(part.Host), stored: part}).planOn(machines[i].State, machines[i].files); err != nil {
-			errs[i] = &HostError{part.Host, err}
+		onHost := &Lab{file: l.file.On(part.Host), stored: part}
+		if plans[i], err = onHost.planOn(machines[i].State, machines[i].files); err != nil {
+			errs[i] = &HostError{Host: part.Host, Err: err}
 		}
 	}
 	plan := l.merge(plans)
 	return plan, errors.Join(append(errs, checkFabrics(plan))...)
 }
 
-// merge takes nil for a host that has no plan.
+// merge joins the hosts' plans into one. plans is in the order of the hosts, with nil for a host that has none.
 func (l *Lab) merge(plans []*Plan) *Plan {
-	merged := &Plan{Schema: schema, Lab: l.Name(), Placement: []Placement{}, Steps: []Step{}, Disruptions: []string{}, Notes: []string{}, Unchecked: []string{}}
+	merged := &Plan{
+		Schema:      schema,
+		Lab:         l.Name(),
+		Placement:   []Placement{},
+		Steps:       []Step{},
+		Disruptions: []string{},
+		Notes:       []string{},
+		Unchecked:   []string{},
+	}
 	for i, plan := range plans {
 		if plan == nil {
 			continue
@@ -156,15 +173,18 @@ func (l *Lab) merge(plans []*Plan) *Plan {
 			merged.Placement = append(merged.Placement, placement)
 		}
 		merged.Steps = append(merged.Steps, stepsOn(host, plan.Steps)...)
-		merged.Disruptions, merged.domains = append(merged.Disruptions, plan.Disruptions...), append(merged.domains, plan.domains...)
+		merged.Disruptions = append(merged.Disruptions, plan.Disruptions...)
+		merged.domains = append(merged.domains, plan.domains...)
 		for _, note := range plan.Notes {
 			merged.Notes = append(merged.Notes, host+": "+note)
 		}
-		merged.Unchecked = append(merged.Unchecked, slices.DeleteFunc(plan.Unchecked, func(fact string) bool { return slices.Contains(merged.Unchecked, fact) })...)
+		isListed := func(fact string) bool { return slices.Contains(merged.Unchecked, fact) }
+		merged.Unchecked = append(merged.Unchecked, slices.DeleteFunc(plan.Unchecked, isListed)...)
 	}
 	return merged
 }
 
+// stepsOn sets the host of each step, and returns the steps.
 func stepsOn(host string, steps []Step) []Step {
 	for i := range steps {
 		steps[i].Host = host
@@ -172,18 +192,26 @@ func stepsOn(host string, steps []Step) []Step {
 	return steps
 }
 
-// checkFabrics refuses ends that no cable could join.
+// checkFabrics returns an error if a network has endpoints on both Ethernet and InfiniBand.
 func checkFabrics(plan *Plan) error {
-	first := map[string]Placement{}
-	for _, b := range plan.Placement {
-		if a, seen := first[b.Network]; !seen {
-			first[b.Network] = b
-		} else if a.LinkType != b.LinkType {
-			return problem.Input(fmt.Sprintf("on the network %s, %s would be on %s and %s on %s, which cannot talk to each other", b.Network, a.who(), a.LinkType, b.who(), b.LinkType),
-				"give each host's `interface:` so that all are of one kind, or put them on two networks")
+	firstOn := map[string]Placement{}
+	for _, placed := range plan.Placement {
+		first, seen := firstOn[placed.Network]
+		if !seen {
+			firstOn[placed.Network] = placed
+		} else if first.LinkType != placed.LinkType {
+			cause := fmt.Sprintf("on the network %s, %s would be on %s and %s on %s, which cannot talk to each other",
+				placed.Network, first.owner(), first.LinkType, placed.owner(), placed.LinkType)
+			return problem.Input(cause, "give each host's `interface:` so that all are of one kind, or put them on two networks")
 		}
 	}
 	return nil
 }
 
-func (p Placement) who() string { return strings.TrimPrefix(p.VM+" of "+p.Host, " of ") }
+// owner names the VM or the host that a placement belongs to.
+func (p Placement) owner() string {
+	if p.VM == "" {
+		return p.Host
+	}
+	return p.VM + " of " + p.Host
+}

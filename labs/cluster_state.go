@@ -5,9 +5,10 @@ import (
 	"slices"
 )
 
-// Status returns what the hosts that answer say, beside the errors of the others.
+// Status returns the state of the lab on all its hosts. If some do not answer, it returns their errors together
+// with the report.
 func (c *Cluster) Status(ctx context.Context) (*Report, error) {
-	// A host that fails here fails again below.
+	// The hosts' errors are dropped here, because the calls below meet them again.
 	parts, _, err := c.parts(ctx, false, Options{})
 	if err != nil {
 		return nil, err
@@ -19,11 +20,12 @@ func (c *Cluster) Status(ctx context.Context) (*Report, error) {
 	for i, part := range reports {
 		host := c.members[i].Name
 		if part == nil {
-			whole.Hosts, states = append(whole.Hosts, HostStatus{host, stateUnknown}), append(states, stateUnknown)
+			whole.Hosts = append(whole.Hosts, HostStatus{Name: host, State: stateUnknown})
+			states = append(states, stateUnknown)
 			continue
 		}
-		whole.Hosts = append(whole.Hosts, HostStatus{host, part.State})
-		// A host on which the lab has nothing to change is up whether or not the lab is.
+		whole.Hosts = append(whole.Hosts, HostStatus{Name: host, State: part.State})
+		// A host on which the lab has nothing to change always reports up, so it says nothing about the lab.
 		if part.State != stateUp || !part.Untouched {
 			states = append(states, part.State)
 		}
@@ -41,7 +43,8 @@ func (c *Cluster) Status(ctx context.Context) (*Report, error) {
 			whole.Drift = append(whole.Drift, host+": "+drift)
 		}
 	}
-	if states = slices.Compact(states); len(states) == 0 {
+	states = slices.Compact(states)
+	if len(states) == 0 {
 		whole.State = stateUp
 	} else if len(states) == 1 && states[0] != stateUnknown {
 		whole.State = states[0]
@@ -49,12 +52,12 @@ func (c *Cluster) Status(ctx context.Context) (*Report, error) {
 	return &Report{Schema: schema, Labs: []LabStatus{whole}}, err
 }
 
-// Down is the function Down on every host.
+// Down takes the lab down on every host, as the function Down does on one.
 func (c *Cluster) Down(ctx context.Context, options Options) (*Teardown, error) {
 	teardowns := make([]Teardown, len(c.members))
-	if err := c.each(func(m *member) error {
-		return m.call(ctx, opDown, downRequest{Lab: c.lab.Name(), DryRun: options.DryRun, Purge: options.Purge}, &teardowns[m.index], options)
-	}); err != nil {
+	request := downRequest{Lab: c.lab.Name(), DryRun: options.DryRun, Purge: options.Purge}
+	err := c.each(func(m *member) error { return m.call(ctx, opDown, request, &teardowns[m.index], options) })
+	if err != nil {
 		return nil, err
 	}
 	whole := &Teardown{Schema: schema, Lab: c.lab.Name(), Steps: []Step{}, Kept: []string{}}

@@ -11,7 +11,7 @@ import (
 	"hydra/vm"
 )
 
-// Teardown is what Down set out to undo.
+// Teardown lists the changes that Down undid or, in a dry run, would undo.
 type Teardown struct {
 	Schema int    `json:"schema"`
 	Lab    string `json:"lab"`
@@ -58,6 +58,7 @@ func Down(ctx context.Context, name string, options Options) (*Teardown, error) 
 	return teardown, checkGone(ctx, conn, name)
 }
 
+// teardownOf reads from the journal what taking a lab down involves.
 func teardownOf(name string, purge bool) (*Teardown, error) {
 	teardown := &Teardown{Schema: schema, Lab: name, Steps: []Step{}, Kept: []string{}}
 	entries, err := journal.Read(journal.Dir)
@@ -75,8 +76,8 @@ func teardownOf(name string, purge bool) (*Teardown, error) {
 	return teardown, nil
 }
 
-// releaseAttachments gives back what `hydra vm attach` added to the lab's VMs,
-// which are gone by now.
+// releaseAttachments returns to the host the devices that `hydra vm attach` gave to the lab's VMs. It is called
+// once those VMs are removed.
 func releaseAttachments(ctx context.Context, session *change.Session, undone []Step) error {
 	entries, err := journal.Read(journal.Dir)
 	if err != nil {
@@ -98,7 +99,7 @@ func releaseAttachments(ctx context.Context, session *change.Session, undone []S
 	return nil
 }
 
-// checkGone keeps Down from claiming success when the journal was lost.
+// checkGone returns an error if libvirt still has a domain of the lab, as it does when the journal was lost.
 func checkGone(ctx context.Context, conn *vm.Conn, name string) error {
 	if conn == nil {
 		return nil

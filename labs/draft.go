@@ -26,7 +26,8 @@ var jsonSchema string
 //go:embed draft.yaml.tmpl
 var draftTemplate string
 
-// JSONSchema describes lab files to editors. Load takes some spellings that it does not.
+// JSONSchema returns the JSON Schema of lab files, for editors. Load accepts some spellings that the schema does
+// not.
 func JSONSchema() string { return jsonSchema }
 
 // Draft returns a commented lab file that fits this machine.
@@ -38,7 +39,7 @@ func Draft(ctx context.Context) (string, error) {
 	return draftFor(state)
 }
 
-// DraftFrom is Draft for a captured machine; see PlanFrom.
+// DraftFrom returns a commented lab file that fits a captured machine. Its arguments are those of [Lab.PlanFrom].
 func DraftFrom(source string, stdin io.Reader) (string, error) {
 	state, err := captured(source, stdin)
 	if err != nil {
@@ -47,19 +48,20 @@ func DraftFrom(source string, stdin io.Reader) (string, error) {
 	return draftFor(state)
 }
 
-// draft fills the template.
+// draft holds the values for draft.yaml.tmpl.
 type draft struct {
 	Name        string
 	Subnet      netip.Prefix
 	Virtio      bool
 	CPUs        int
 	MemoryMiB   uint64
-	GPUs        []int // by VM
+	GPUs        []int // how many each VM gets
 	GPUDirect   bool
 	Explanation []string
 }
 
-// draftFor tries the best lab first, and plans each to see whether it fits.
+// draftFor returns the most capable lab that can be planned on a host. If none can, it returns the simplest, with
+// a comment that says why.
 func draftFor(state *host.State) (string, error) {
 	d := draft{Name: freeLabName(state), Subnet: freeSubnet(state)}
 	survey, err := planner.SurveyOf(d.Name, state)
@@ -72,8 +74,15 @@ func draftFor(state *host.State) (string, error) {
 		d.GPUs = []int{survey.GPUs}
 	}
 	d.GPUDirect = survey.GPUs > 0 && state.Topology.Unknown[topology.FactInterfaces] == ""
+	// Each attempt asks for less than the one before.
+	attempts := []func(){
+		func() {},
+		func() { d.GPUDirect = false },
+		func() { d.Virtio = true },
+		func() { d.GPUs = []int{0, 0} },
+	}
 	var obstacle error
-	for _, relax := range []func(){func() {}, func() { d.GPUDirect = false }, func() { d.Virtio = true }, func() { d.GPUs = []int{0, 0} }} {
+	for _, relax := range attempts {
 		relax()
 		d.size(state)
 		plan, err := d.plan(state)
@@ -81,20 +90,21 @@ func draftFor(state *host.State) (string, error) {
 			d.explain(plan, obstacle)
 			break
 		}
-		obstacle, d.Explanation = err, []string{"This lab cannot be placed yet: " + problem.Cause(err)}
+		obstacle = err
+		d.Explanation = []string{"This lab cannot be placed yet: " + problem.Cause(err)}
 	}
 	return d.text()
 }
 
 func freeLabName(state *host.State) string {
 	name := "lab"
-	for n := 2; usesName(state, name); n++ {
+	for n := 2; isLabNameTaken(state, name); n++ {
 		name = fmt.Sprint("lab", n)
 	}
 	return name
 }
 
-func usesName(state *host.State, lab string) bool {
+func isLabNameTaken(state *host.State, lab string) bool {
 	if state.Libvirt == nil {
 		return false
 	}
@@ -106,6 +116,7 @@ func usesName(state *host.State, lab string) bool {
 	return state.Libvirt.Domain(lab+"-vm1") != nil || state.Libvirt.Domain(lab+"-vm2") != nil
 }
 
+// freeSubnet returns the first /24 from 192.168.100.0 on that overlaps none of the host's routes.
 func freeSubnet(state *host.State) (subnet netip.Prefix) {
 	for third := range byte(100) {
 		subnet = netip.PrefixFrom(netip.AddrFrom4([4]byte{192, 168, 100 + third, 0}), 24)
@@ -116,12 +127,15 @@ func freeSubnet(state *host.State) (subnet netip.Prefix) {
 	return subnet
 }
 
-// size leaves the host at least half of its CPUs and available memory.
+// size chooses the CPUs and memory of each VM. It leaves the host at least half of its CPUs and available memory.
 func (d *draft) size(state *host.State) {
-	d.CPUs, d.MemoryMiB = max(2, 4*d.GPUs[0]), uint64(max(2, 16*d.GPUs[0]))*units.KiB
+	const cpusPerGPU, gibPerGPU = 4, 16
+	d.CPUs = max(2, cpusPerGPU*d.GPUs[0])
+	d.MemoryMiB = uint64(max(2, gibPerGPU*d.GPUs[0])) * (units.GiB / units.MiB)
 	cpus, memory := 0, uint64(0)
 	for _, node := range state.Topology.Nodes {
-		if cpus += len(node.CPUs); node.MemoryBytes != nil {
+		cpus += len(node.CPUs)
+		if node.MemoryBytes != nil {
 			memory += *node.MemoryBytes
 		}
 	}
@@ -150,11 +164,13 @@ func (d *draft) plan(state *host.State) (*Plan, error) {
 	return (&Lab{file: file}).planOn(state, nil)
 }
 
+// explain sets the draft's opening comment from its plan. obstacle, if not nil, is why a more capable lab failed.
 func (d *draft) explain(plan *Plan, obstacle error) {
 	d.Explanation = nil
 	for _, placed := range plan.Placement {
 		if placed.GPU != "" && placed.NIC != "" {
-			d.Explanation = append(d.Explanation, strings.TrimSpace(fmt.Sprintf("%s would get the GPU %s and a VF of %s %s", placed.VM, placed.GPU, placed.NIC, placed.Path)))
+			line := fmt.Sprintf("%s would get the GPU %s and a VF of %s %s", placed.VM, placed.GPU, placed.NIC, placed.Path)
+			d.Explanation = append(d.Explanation, strings.TrimSpace(line))
 		}
 	}
 	d.Explanation = append(d.Explanation, plan.Notes...)
@@ -163,12 +179,14 @@ func (d *draft) explain(plan *Plan, obstacle error) {
 	}
 }
 
+// text returns the draft as a lab file.
 func (d *draft) text() (string, error) {
-	var out strings.Builder
-	err := template.Must(template.New("").Funcs(template.FuncMap{
+	functions := template.FuncMap{
 		"comment": func(note string) string { return "# " + strings.ReplaceAll(text.Lines(note), "\n", "\n# ") },
 		"next":    func(n int) int { return n + 1 },
 		"size":    func(mib uint64) string { return units.CustomSize("%g%s", float64(mib), 1024, []string{"MiB", "GiB"}) },
-	}).Parse(draftTemplate)).Execute(&out, d)
+	}
+	var out strings.Builder
+	err := template.Must(template.New("").Funcs(functions).Parse(draftTemplate)).Execute(&out, d)
 	return out.String(), err
 }

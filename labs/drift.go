@@ -10,7 +10,8 @@ import (
 	"hydra/vm"
 )
 
-// driftOf says how the host's side of a NIC differs from its record, or "".
+// driftOf says how a NIC's VF on the host differs from the VM's record. It returns "" if they agree, or if the NIC
+// has no VF.
 func driftOf(state *host.State, machine *record.Machine, nic record.NIC) string {
 	if !nic.HasVF() {
 		return ""
@@ -24,7 +25,8 @@ func driftOf(state *host.State, machine *record.Machine, nic record.NIC) string 
 		return name + " is missing"
 	}
 	domain := state.Libvirt.Domain(machine.Domain())
-	if domain.Active && !slices.ContainsFunc(domain.Functions, func(f vm.Function) bool { return f.Live && f.Address == pf.SRIOV.VFs[nic.VF].Address }) {
+	isThisVF := func(f vm.Function) bool { return f.Live && f.Address == pf.SRIOV.VFs[nic.VF].Address }
+	if domain.Active && !slices.ContainsFunc(domain.Functions, isThisVF) {
 		return name + " was detached from it"
 	}
 	port, _ := state.Network.Port(nic.PF)

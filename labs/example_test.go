@@ -8,8 +8,7 @@ import (
 	"hydra/labs"
 )
 
-// This places a lab on a captured machine. Plan and Up do so on the one that
-// the program runs on.
+// This example places a lab on a captured machine. Plan and Up place it on the machine that the program runs on.
 func Example() {
 	const capture = `<system version="1"><cpu numaid="0">
 		<pci busid="0000:21:00.0" class="0x060400">

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os/exec"
-	"slices"
 	"strings"
 
 	"hydra/internal/base/problem"
@@ -21,7 +20,8 @@ import (
 // Guest is a running VM of a lab.
 type Guest struct{ machine *record.Machine }
 
-// FindGuest takes LAB-VM, LAB/VM, or a VM's name alone if only one lab has it.
+// FindGuest returns a running VM of a lab on this host. name is LAB-VM, LAB/VM, or the VM's name alone if only one
+// lab has it.
 func FindGuest(ctx context.Context, name string) (*Guest, error) {
 	if err := host.RequireRoot("reach a guest"); err != nil {
 		return nil, err
@@ -49,31 +49,36 @@ func FindGuest(ctx context.Context, name string) (*Guest, error) {
 	return &Guest{machine}, nil
 }
 
+// findMachine returns the VM that name means, as FindGuest describes.
 func findMachine(machines []*record.Machine, name string) (*record.Machine, error) {
-	var all, namesakes []string
+	var domains, matches []string
+	var match *record.Machine
 	for _, machine := range machines {
 		if machine.Domain() == strings.Replace(name, "/", "-", 1) {
 			return machine, nil
 		}
-		if all = append(all, machine.Domain()); machine.Name == name {
-			namesakes = append(namesakes, machine.Domain())
+		domains = append(domains, machine.Domain())
+		if machine.Name == name {
+			match = machine
+			matches = append(matches, machine.Domain())
 		}
 	}
 	switch {
-	case len(namesakes) == 1:
-		return machines[slices.Index(all, namesakes[0])], nil
-	case len(namesakes) > 1:
-		return nil, problem.Input("several labs have a VM named "+name, "name one of "+strings.Join(namesakes, ", "))
-	case len(all) == 0:
+	case len(matches) == 1:
+		return match, nil
+	case len(matches) > 1:
+		return nil, problem.Input("several labs have a VM named "+name, "name one of "+strings.Join(matches, ", "))
+	case len(domains) == 0:
 		return nil, problem.Input(fmt.Sprintf("no lab has a VM named %q", name), "bring a lab up first")
 	}
-	return nil, problem.Input(fmt.Sprintf("no lab has a VM named %q", name), "name one of "+strings.Join(all, ", "))
+	return nil, problem.Input(fmt.Sprintf("no lab has a VM named %q", name), "name one of "+strings.Join(domains, ", "))
 }
 
-// Domain is its name in libvirt.
+// Domain returns the VM's name in libvirt.
 func (g *Guest) Domain() string { return g.machine.Domain() }
 
-// withEnvironment gives a command what a login would get, which the agent does not.
+// withEnvironment is a script that runs its arguments with the variables and limits of a login, which the guest
+// agent does not set.
 const withEnvironment = `set -a; [ ! -e /run/hydra/environment ] || . /run/hydra/environment; set +a
 PATH=/usr/local/sbin:/usr/local/bin:$PATH; ulimit -l unlimited 2>/dev/null; exec "$@"`
 
@@ -94,8 +99,8 @@ func (g *Guest) Exec(ctx context.Context, command ...string) (vm.Output, error) 
 	return output, err
 }
 
-// SSH hands run the system's ssh, set to log in as the lab's user with the lab's
-// key and to accept only this guest's host key.
+// SSH prepares the system's ssh command and passes it to run. The command logs in as the lab's user with the lab's
+// key, and accepts only this guest's host key.
 func (g *Guest) SSH(ctx context.Context, run func(*exec.Cmd) error, command ...string) error {
 	login := loginOf(g.machine)
 	if login == nil {
@@ -104,13 +109,17 @@ func (g *Guest) SSH(ctx context.Context, run func(*exec.Cmd) error, command ...s
 	return login.OpenSSH(ctx, run, command)
 }
 
+// loginOf returns how to reach a VM over ssh, or nil if its lab has no management network.
 func loginOf(machine *record.Machine) *guest.Login {
 	if machine.Management == nil {
 		return nil
 	}
 	return &guest.Login{
-		From: machine.Management.Gateway(), To: netip.AddrPortFrom(machine.Management.Address.Addr(), 22),
-		User: machine.User, Hostname: machine.Hostname(), KeyFile: steps.KeyPath(planner.PoolName(machine.Lab)),
+		From:     machine.Management.Gateway(),
+		To:       netip.AddrPortFrom(machine.Management.Address.Addr(), 22),
+		User:     machine.User,
+		Hostname: machine.Hostname(),
+		KeyFile:  steps.KeyPath(planner.PoolName(machine.Lab)),
 	}
 }
 

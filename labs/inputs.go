@@ -15,6 +15,7 @@ import (
 	"hydra/vm/image"
 )
 
+// bareInput returns the planner's input without anything from the files that the lab names.
 func (l *Lab) bareInput(state *host.State) planner.Input {
 	input := planner.Input{Lab: l.file, Host: state}
 	if l.stored != nil {
@@ -23,8 +24,8 @@ func (l *Lab) bareInput(state *host.State) planner.Input {
 	return input
 }
 
-// inputFor reads the files that the lab names. Images that have yet to be
-// downloaded are left out.
+// inputFor returns the planner's input, with the images, keys and scripts that the lab names. Images that have yet
+// to be downloaded are left out.
 func (l *Lab) inputFor(state *host.State) (planner.Input, error) {
 	input := l.bareInput(state)
 	input.Images, input.Setups = map[labfile.Image]*image.Image{}, map[string]guest.Setup{}
@@ -56,6 +57,7 @@ func (l *Lab) inputFor(state *host.State) (planner.Input, error) {
 	return input, errors.Join(errs...)
 }
 
+// findImage inspects an image on this host. It returns nil for one that has yet to be downloaded.
 func (l *Lab) findImage(source labfile.Image, qemu *vm.Account) (*image.Image, error) {
 	switch {
 	case source.Checksum == "":
@@ -66,6 +68,7 @@ func (l *Lab) findImage(source labfile.Image, qemu *vm.Account) (*image.Image, e
 	return nil, nil
 }
 
+// downloads returns the images that the lab gives by URL and that are not in the cache.
 func (l *Lab) downloads() (missing []labfile.Image) {
 	for _, machine := range l.file.VMs {
 		source := machine.Image
@@ -77,24 +80,27 @@ func (l *Lab) downloads() (missing []labfile.Image) {
 	return missing
 }
 
-// download holds no lock, so that a slow server keeps no other lab waiting.
+// download fetches the missing images into the cache. It holds no lock, so that a slow server keeps no other lab
+// waiting.
 func (l *Lab) download(ctx context.Context, options Options) error {
 	missing := l.downloads()
 	if len(missing) == 0 {
 		return nil
 	}
-	// A lab that cannot be placed should not cost a download first.
+	// Plan first, so that nothing is downloaded for a lab that cannot be placed.
 	if _, err := l.preview(ctx, options); err != nil {
 		return err
 	}
 	for _, source := range missing {
 		event := Event{Message: "download " + path.Base(image.Shown(source.Name))}
-		if err := image.HostCache.Fetch(ctx, source.Name, source.Checksum, func(done, total int64) {
+		err := image.HostCache.Fetch(ctx, source.Name, source.Checksum, func(done, total int64) {
 			event.Bytes, event.TotalBytes = done, max(total, 0)
 			options.report(event)
-		}); ctx.Err() != nil {
+		})
+		if ctx.Err() != nil {
 			return errors.New("interrupted")
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		event.Finished = true

@@ -18,13 +18,13 @@ import (
 	"hydra/vm/guest"
 )
 
-// inspected is a lab's VM with what it says about itself, or why it says nothing.
+// inspected is a lab's VM with its guest's report, or with the error that kept the guest from giving one.
 type inspected struct {
 	*record.Machine
-	state string
-	shell *guest.Shell
-	view  *guest.Report
-	err   error
+	state  string
+	shell  *guest.Shell
+	report *guest.Report
+	err    error
 }
 
 // port returns the RDMA device behind a NIC, or why it cannot be used.
@@ -32,17 +32,17 @@ func (g inspected) port(nic record.NIC) (guest.RDMAPort, string) {
 	if g.err != nil {
 		return guest.RDMAPort{}, problem.Cause(g.err)
 	}
-	port, found := g.view.Port(nic.Guest())
+	port, found := g.report.Port(nic.Guest())
 	switch {
 	case !found:
-		return port, cmp.Or(g.view.Failure, "no RDMA device has the address "+nic.Address.Addr().String())
+		return port, cmp.Or(g.report.Failure, "no RDMA device has the address "+nic.Address.Addr().String())
 	case !port.Active:
 		return port, "the port of " + port.Device + " is not active"
 	}
 	return port, ""
 }
 
-// inspection is a connection and the guests of one lab, or of all.
+// inspection is the state of this host and of the guests of one lab or of all, with open connections to them.
 type inspection struct {
 	conn   *vm.Conn
 	hangUp func()
@@ -50,6 +50,8 @@ type inspection struct {
 	guests []inspected
 }
 
+// inspect observes this host and asks the guests of the named lab for their state, or those of every lab if name
+// is empty. purpose completes the error for a user who is not root. The caller must close the result.
 func inspect(ctx context.Context, name, purpose string, needsLibvirt bool) (*inspection, error) {
 	if err := host.RequireRoot(purpose); err != nil {
 		return nil, err
@@ -82,84 +84,98 @@ func (i *inspection) load(ctx context.Context, name string) (err error) {
 		return err
 	}
 	machines = slices.DeleteFunc(machines, func(m *record.Machine) bool { return name != "" && m.Lab != name })
-	// Shorter names first puts vm2 before vm10.
+	// Sorting by length puts vm2 before vm10.
 	slices.SortStableFunc(machines, func(a, b *record.Machine) int { return len(a.Name) - len(b.Name) })
 	i.guests = make([]inspected, len(machines))
 	var asking sync.WaitGroup
 	for n, machine := range machines {
 		g := &i.guests[n]
-		*g = inspected{Machine: machine, state: i.state.Libvirt.Domain(machine.Domain()).State, shell: shellOf(i.conn, machine)}
+		domain := i.state.Libvirt.Domain(machine.Domain())
+		*g = inspected{Machine: machine, state: domain.State, shell: shellOf(i.conn, machine)}
 		if g.state != "running" {
 			g.err = problem.New("the VM is "+g.state, "")
 			continue
 		}
-		asking.Go(func() { g.view, g.err = g.shell.Inspect(ctx) })
+		asking.Go(func() { g.report, g.err = g.shell.Inspect(ctx) })
 	}
 	asking.Wait()
 	return ctx.Err()
 }
 
-// guestHydra is where the seed puts it.
+// guestHydra is where hydra is installed in a guest.
 const guestHydra = "/usr/local/bin/hydra"
 
+// run runs a command in the guest, and returns its combined output and its exit code.
 func (g inspected) run(ctx context.Context, command ...string) (string, int, error) {
 	output, err := g.shell.Exec(ctx, command...)
 	return text.Lines(output.Stdout + output.Stderr), output.ExitCode, err
 }
 
-// testEndpoint is one NIC of a guest or a host, as a test needs it.
+// testEndpoint is one NIC of a guest or a host, with what is needed to choose its peers and measure it.
 type testEndpoint struct {
 	Endpoint gpudirect.Endpoint
 	NIC      record.NIC
-	// Domain is empty for the host's own.
+	// Domain is the guest's name in libvirt, or empty for an endpoint of the host itself.
 	Domain string
-	// Trouble says why it cannot be used.
+	// Trouble says why the endpoint cannot be used, or is empty.
 	Trouble string
-	// Required has the GPUs of its VM, if that requires GPUDirect.
+	// Required lists the GPUs of the endpoint's VM, if that VM requires GPUDirect.
 	Required []string
 
-	// host is set by the Cluster that it was sent to.
+	// host is the name of the endpoint's host. The Cluster sets it when it receives the endpoint.
 	host string
 }
 
-// guestTerminals holds a guest to the file, if there is one, and otherwise to its record.
-func (i *inspection) guestTerminals(g inspected, file *labfile.Lab) (terminals []*testEndpoint) {
+// guestTerminals returns an endpoint for each NIC of a guest. The lab file says whether the guest requires
+// GPUDirect; if file is nil, the VM's record does.
+func (i *inspection) guestTerminals(g inspected, file *labfile.Lab) (endpoints []*testEndpoint) {
 	required := g.RequiresGPUDirect
 	if file != nil {
 		required = slices.ContainsFunc(file.VMs, func(spec *labfile.VM) bool { return spec.Name == g.Name && spec.Require.GPUDirect })
 	}
 	for _, nic := range g.NICs {
-		t := i.guestTerminal(g, nic)
-		if terminals = append(terminals, t); required {
-			t.Required = g.GPUs
+		e := i.guestEndpoint(g, nic)
+		if required {
+			e.Required = g.GPUs
 		}
+		endpoints = append(endpoints, e)
 	}
-	return terminals
+	return endpoints
 }
 
-func (i *inspection) guestTerminal(g inspected, nic record.NIC) *testEndpoint {
+// guestEndpoint returns the endpoint of one NIC of a guest.
+func (i *inspection) guestEndpoint(g inspected, nic record.NIC) *testEndpoint {
 	port, trouble := g.port(nic)
-	t := &testEndpoint{NIC: nic, Domain: g.Domain(), Trouble: trouble, Endpoint: gpudirect.Endpoint{
-		Name: g.Name, Address: nic.Address.Addr(), Device: port.Device, GIDIndex: port.GIDIndex, GPU: nic.GuestGPU, Port: nic.PF, Hydra: guestHydra, Run: g.run,
-		// What the guest has counts, not only what was planned for it.
+	endpoint := gpudirect.Endpoint{
+		Name:     g.Name,
+		Address:  nic.Address.Addr(),
+		Device:   port.Device,
+		GIDIndex: port.GIDIndex,
+		GPU:      nic.GuestGPU,
+		Port:     nic.PF,
+		Hydra:    guestHydra,
+		Run:      g.run,
+		// A guest may have a software device even where hardware was planned.
 		Hardware: nic.Transport == record.Hardware && !port.Software,
-	}}
-	if pf := i.state.Topology.Device(nic.PF); pf != nil {
-		t.Endpoint.Card = rails.Card(pf)
-		t.Endpoint.NICGbps, t.Endpoint.GPUGbps = rails.Ceilings(pf, i.state.Topology.Device(nic.GPU))
 	}
-	return t
+	if pf := i.state.Topology.Device(nic.PF); pf != nil {
+		endpoint.Card = rails.Card(pf)
+		endpoint.NICGbps, endpoint.GPUGbps = rails.Ceilings(pf, i.state.Topology.Device(nic.GPU))
+	}
+	return &testEndpoint{Endpoint: endpoint, NIC: nic, Domain: g.Domain(), Trouble: trouble}
 }
 
+// hostTerminal returns the endpoint of a NIC that the host itself uses for RDMA.
 func (i *inspection) hostTerminal(name string, nic record.NIC) *testEndpoint {
 	program, _ := os.Executable()
-	rail, err := rails.At(i.state, gpudirect.Endpoint{Name: name, Hydra: program}, nic.Address.Addr())
-	t := &testEndpoint{NIC: nic, Endpoint: rail.Endpoint}
-	if t.NIC.GPU = rail.GPU; err != nil {
-		t.Trouble = problem.Cause(err)
+	found, err := rails.At(i.state, gpudirect.Endpoint{Name: name, Hydra: program}, nic.Address.Addr())
+	e := &testEndpoint{NIC: nic, Endpoint: found.Endpoint}
+	e.NIC.GPU = found.GPU
+	if err != nil {
+		e.Trouble = problem.Cause(err)
 	}
 	if pf := i.state.Topology.Device(nic.PF); pf != nil {
-		t.Endpoint.Card = rails.Card(pf)
+		e.Endpoint.Card = rails.Card(pf)
 	}
-	return t
+	return e
 }

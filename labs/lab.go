@@ -1,6 +1,5 @@
-// Package labs brings a lab file to life, on the machine it runs on or on the hosts
-// that the file names: it observes each host, places the VMs, plans the changes,
-// applies them through a journal, and measures the result.
+// Package labs runs the lab that a lab file describes, on this machine or on the hosts that the file names. It
+// observes each host, places the VMs, plans the changes, applies them through a journal, and measures the result.
 package labs
 
 import (
@@ -18,10 +17,10 @@ const schema = 1
 // Lab is a checked lab file.
 type Lab struct {
 	file *labfile.Lab
-	// stored is set when the lab comes with its files' contents: from the copy that
-	// was saved for boot, or from the machine that drives its hosts.
+	// stored is set if the lab comes with the contents of the files that it names. That is so for the copy that
+	// was saved for boot, and for a host's part that a Cluster sent.
 	stored *persist.Lab
-	// atBoot says that it is the saved copy.
+	// atBoot says that the lab is being restored from the copy that was saved for boot.
 	atBoot bool
 }
 
@@ -34,7 +33,7 @@ func Load(path string) (*Lab, error) {
 	return &Lab{file: file}, nil
 }
 
-// Name is what Down, Status and Verify know the lab by.
+// Name returns the lab's name, which the functions Down, Status and Verify take.
 func (l *Lab) Name() string { return l.file.Name }
 
 func checkName(name string) error {
@@ -52,26 +51,26 @@ const (
 	Hardware       Transport = record.Hardware
 	SoftRoCEVF     Transport = record.SoftRoCEVF
 	SoftRoCEVirtio Transport = record.SoftRoCEVirtio
-	// SoftRoCE is on a host's own interface.
+	// SoftRoCE is software RDMA on a host's own interface.
 	SoftRoCE Transport = record.SoftRoCE
 )
 
-// Event is a piece of progress.
+// Event reports the progress of an operation.
 type Event struct {
 	// Host is set in a lab that names its hosts.
 	Host string
-	// VM is empty for the host and the lab as a whole.
+	// VM is empty for an event that concerns the host or the whole lab.
 	VM      string
 	Message string
 	// Finished is false while the thing that Message names is under way.
 	Finished bool
-	// Bytes counts a download, and TotalBytes is its size if that is known.
+	// Bytes is how much of a download has arrived, and TotalBytes is its size if that is known.
 	Bytes, TotalBytes int64
 }
 
 // Options apply to Up and Down.
 type Options struct {
-	// Progress, if set, may be called from several goroutines at once.
+	// Progress, if set, receives events. It may be called from several goroutines at once.
 	Progress func(Event)
 	// DryRun finds what would change, and changes nothing.
 	DryRun bool
@@ -79,15 +78,15 @@ type Options struct {
 	Purge bool
 	// Persist makes Up bring the lab back at every boot, until it is taken down.
 	Persist bool
-	// BootTimeout is how long Up waits for a guest's RDMA, beside the time that it
-	// spends installing; 0 for five minutes.
+	// BootTimeout is how long Up waits for a guest's RDMA, not counting the time that the guest spends installing
+	// packages. Zero means five minutes.
 	BootTimeout time.Duration
-	// NoWait makes Up return once the VMs are started, with nothing known of their guests.
+	// NoWait makes Up return as soon as the VMs are started, without checking their guests.
 	NoWait bool
-	// Confirm is asked before Up restarts or removes a VM, and stops it with an
-	// error. If it is nil, Up refuses such a plan.
+	// Confirm is called before Up restarts or removes a VM, and stops Up by returning an error. If Confirm is nil,
+	// Up refuses such a plan.
 	Confirm func(disruptions []string) error
-	// Program is the path of a hydra binary for the guests to have; empty for none.
+	// Program is the path of a hydra binary to install in the guests. If it is empty, none is installed.
 	Program string
 }
 

@@ -10,15 +10,16 @@ import (
 	"hydra/vm"
 )
 
-// connectLibvirt returns a nil connection on a host that has no libvirt, if the
-// lab needs none there and has never used one.
+// connectLibvirt connects to libvirt, and returns a function that closes the connection. The connection is nil if
+// the host has no libvirt, and the lab neither needs it nor has used it. hangUp is never nil.
 func connectLibvirt(ctx context.Context, lab string, needed bool) (conn *vm.Conn, hangUp func(), err error) {
 	if !needed && !vm.Available() {
 		entries, err := journal.Read(journal.Dir)
-		// Whatever a lab makes in libvirt comes after its pool.
-		if !slices.ContainsFunc(entries, func(e *journal.Entry) bool {
+		// A lab creates its storage pool before anything else in libvirt.
+		usedLibvirt := slices.ContainsFunc(entries, func(e *journal.Entry) bool {
 			return e.Kind == steps.KindPool && (lab == "" || e.OwnedBy(change.LabOwner(lab)))
-		}) {
+		})
+		if !usedLibvirt {
 			return nil, func() {}, err
 		}
 	}

@@ -1,35 +1,38 @@
 package labs
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
+	"hydra/internal/base/optional"
 	"hydra/internal/change/persist"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/planner"
 	"hydra/vm/guest"
 )
 
-// planPersistence adds the steps that save the lab for the next boot. A lab that
-// was persisted once stays so, with its latest file.
+// planPersistence adds the steps that save the lab for the next boot, if the user asked for that. A lab that is
+// already persisted is saved again in any case, so that the copy follows its file.
 func (l *Lab) planPersistence(ctx context.Context, plan *planner.Plan, setups map[string]guest.Setup, asked bool) error {
 	path := persist.LabPath(l.Name())
 	if l.atBoot || (!asked && !persist.Has(path)) {
 		return nil
 	}
-	saved := *cmp.Or(l.stored, l.saved(setups))
+	saved := optional.Or(l.stored, *l.saved(setups))
 	saved.Interfaces = plan.Interfaces
 	steps, shared, err := persist.Steps(ctx, path, "the lab", persist.Record{Lab: &saved})
-	plan.Steps, plan.Shared = append(plan.Steps, steps...), append(plan.Shared, shared...)
+	plan.Steps = append(plan.Steps, steps...)
+	plan.Shared = append(plan.Shared, shared...)
 	return err
 }
 
+// saved returns the lab in the form in which it is stored for boot or sent to a host.
 func (l *Lab) saved(setups map[string]guest.Setup) *persist.Lab {
 	return &persist.Lab{Name: l.Name(), Dir: l.file.Dir, Home: l.file.Home, File: l.file.Text, Setups: setups}
 }
 
+// loadStored turns a stored lab back into a Lab. If it is one host's part, the Lab has only that part.
 func loadStored(stored *persist.Lab) (*Lab, error) {
 	if stored == nil {
 		return nil, errors.New("no lab was given")
@@ -38,7 +41,8 @@ func loadStored(stored *persist.Lab) (*Lab, error) {
 	if err != nil {
 		return nil, err
 	}
-	if file.Dir, file.Home = stored.Dir, stored.Home; stored.Host != "" {
+	file.Dir, file.Home = stored.Dir, stored.Home
+	if stored.Host != "" {
 		file = file.On(stored.Host)
 	}
 	if file == nil {

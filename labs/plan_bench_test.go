@@ -7,7 +7,7 @@ import (
 	"hydra/internal/fakehost"
 )
 
-// Each GPU has a NIC with eight VFs, and the lab takes them all in VMs of two.
+// BenchmarkPlan plans a lab that takes all of a host's GPUs, two for each VM. Each GPU has a NIC with eight VFs.
 func BenchmarkPlan(b *testing.B) {
 	for _, gpus := range []int{8, 16, 32, 64} {
 		text := "name: lab\nnetworks: {rdma: {subnet: 10.0.0.0/24}}\ndefaults: {image: os, gpus: 2}\nvms:\n"

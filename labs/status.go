@@ -11,6 +11,7 @@ import (
 	"hydra/internal/change/journal"
 	"hydra/internal/host"
 	"hydra/labs/internal/planner"
+	"hydra/labs/internal/record"
 )
 
 // Report is the state of labs on this host.
@@ -25,9 +26,9 @@ type LabStatus struct {
 	// State is up (every guest has its RDMA), down (it has no domain or endpoint) or degraded.
 	State string     `json:"state"`
 	VMs   []VMStatus `json:"vms"`
-	// Drift is what Up would change or refuse; nil unless the lab's file was given.
+	// Drift lists what Up would change or refuse. It is nil unless the lab's file was given.
 	Drift []string `json:"drift"`
-	// Endpoints are the hosts' own.
+	// Endpoints are the NICs on which the hosts themselves use RDMA.
 	Endpoints []NICStatus `json:"endpoints,omitempty"`
 	// Hosts is set for a lab that names its hosts.
 	Hosts []HostStatus `json:"hosts,omitempty"`
@@ -36,7 +37,7 @@ type LabStatus struct {
 // HostStatus is the state of one host's part of a lab.
 type HostStatus struct {
 	Name string `json:"name"`
-	// State is as a lab's, or unknown for a host that did not answer.
+	// State is up, down or degraded as for a lab, or unknown if the host did not answer.
 	State string `json:"state"`
 }
 
@@ -71,7 +72,7 @@ func Status(ctx context.Context, name string) (*Report, error) {
 	return found.report(name)
 }
 
-// Status is the function Status, with what differs from the lab's file.
+// Status reports on the lab as the function Status does, and adds how the host differs from the lab file.
 func (l *Lab) Status(ctx context.Context) (*Report, error) {
 	if err := l.requireOneHost(); err != nil {
 		return nil, err
@@ -90,7 +91,7 @@ func (l *Lab) status(ctx context.Context) (*statusReply, error) {
 	}
 	defer found.close()
 	untouched := len(change.Owned(found.state.Journal, change.LabOwner(l.Name()), false)) == 0
-	// If they cannot be placed, the plan below says why.
+	// If the endpoints cannot be placed, l.drift reports why.
 	endpoints, placeErr := l.endpointsOn(found.state)
 	status := found.statusOf(l.Name(), endpoints)
 	status.Drift = []string{}
@@ -105,9 +106,10 @@ func (l *Lab) status(ctx context.Context) (*statusReply, error) {
 	if len(status.Drift) > 0 {
 		status.State = stateDegraded
 	}
-	return &statusReply{status, untouched}, nil
+	return &statusReply{LabStatus: status, Untouched: untouched}, nil
 }
 
+// drift lists what Up would change on this host, or why it would refuse.
 func (l *Lab) drift(ctx context.Context, found *inspection) []string {
 	_, plan, err := l.planHere(ctx, found.conn, Options{})
 	if err != nil {
@@ -120,6 +122,7 @@ func (l *Lab) drift(ctx context.Context, found *inspection) []string {
 	return drift
 }
 
+// endpointsOn places the host's own endpoints.
 func (l *Lab) endpointsOn(state *host.State) ([]*planner.Endpoint, error) {
 	return planner.PlaceEndpoints(l.bareInput(state))
 }
@@ -131,6 +134,7 @@ const (
 	stateUnknown  = "unknown"
 )
 
+// report returns the status of the named lab, or of every lab that has a VM or an entry in the journal.
 func (i *inspection) report(name string) (*Report, error) {
 	entries, err := journal.Read(journal.Dir)
 	if err != nil {
@@ -155,15 +159,15 @@ func (i *inspection) report(name string) (*Report, error) {
 	return report, nil
 }
 
+// statusOf returns the status of a lab's guests and of the given endpoints of the host.
 func (i *inspection) statusOf(lab string, endpoints []*planner.Endpoint) LabStatus {
 	status := LabStatus{Name: lab, State: stateUp, VMs: []VMStatus{}}
 	for _, endpoint := range endpoints {
-		t := i.hostTerminal("", endpoint.NIC)
-		if t.Trouble != "" {
+		e := i.hostTerminal("", endpoint.NIC)
+		if e.Trouble != "" {
 			status.State = stateDegraded
 		}
-		status.Endpoints = append(status.Endpoints,
-			NICStatus{Placement: placementOf(i.state, "", t.NIC), RDMADevice: t.Endpoint.Device, Ready: t.Trouble == "", Problem: t.Trouble})
+		status.Endpoints = append(status.Endpoints, i.nicStatus("", e.NIC, e.Endpoint.Device, e.Trouble))
 	}
 	for _, g := range i.guests {
 		if g.Lab != lab {
@@ -175,11 +179,11 @@ func (i *inspection) statusOf(lab string, endpoints []*planner.Endpoint) LabStat
 		}
 		for _, nic := range g.NICs {
 			port, trouble := g.port(nic)
-			if trouble = cmp.Or(driftOf(i.state, g.Machine, nic), trouble); trouble != "" {
+			trouble = cmp.Or(driftOf(i.state, g.Machine, nic), trouble)
+			if trouble != "" {
 				status.State = stateDegraded
 			}
-			machine.NICs = append(machine.NICs,
-				NICStatus{Placement: placementOf(i.state, g.Name, nic), RDMADevice: port.Device, Ready: trouble == "", Problem: trouble})
+			machine.NICs = append(machine.NICs, i.nicStatus(g.Name, nic, port.Device, trouble))
 		}
 		status.VMs = append(status.VMs, machine)
 	}
@@ -187,4 +191,9 @@ func (i *inspection) statusOf(lab string, endpoints []*planner.Endpoint) LabStat
 		status.State = stateDown
 	}
 	return status
+}
+
+// nicStatus returns the status of a NIC of the named VM, or of the host itself if the name is empty.
+func (i *inspection) nicStatus(machine string, nic record.NIC, device, trouble string) NICStatus {
+	return NICStatus{Placement: placementOf(i.state, machine, nic), RDMADevice: device, Ready: trouble == "", Problem: trouble}
 }

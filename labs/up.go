@@ -13,6 +13,7 @@ import (
 	"hydra/vm"
 )
 
+// begin takes the host's lock and starts a session that reports its progress to o.
 func (o Options) begin(ctx context.Context, conn *vm.Conn) (*change.Session, error) {
 	return change.Local(conn).Begin(ctx, change.Options{Report: func(vm, message string, finished bool) {
 		o.report(Event{VM: vm, Message: message, Finished: finished})
@@ -66,7 +67,7 @@ func (l *Lab) Up(ctx context.Context, options Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Only now, since a rollback could not bring these back.
+	// What the lab has stopped using is removed last, because a rollback could not bring it back.
 	var leftovers []journal.Key
 	for _, entry := range made.Leftovers {
 		leftovers = append(leftovers, entry.Key)
@@ -78,6 +79,7 @@ func (l *Lab) Up(ctx context.Context, options Options) (*Plan, error) {
 	return l.describe(state, made), nil
 }
 
+// confirm returns nil if there are no disruptions, or if the caller allows them.
 func (o Options) confirm(disruptions []string) error {
 	switch {
 	case len(disruptions) == 0:
@@ -85,5 +87,6 @@ func (o Options) confirm(disruptions []string) error {
 	case o.Confirm != nil:
 		return o.Confirm(disruptions)
 	}
-	return problem.New("nothing was changed, because hydra would have to\n    "+strings.Join(disruptions, "\n    "), "run `hydra up` with --yes to allow that")
+	cause := "nothing was changed, because hydra would have to\n    " + strings.Join(disruptions, "\n    ")
+	return problem.New(cause, "run `hydra up` with --yes to allow that")
 }

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"hydra/internal/base/problem"
-	"hydra/internal/change/persist"
 	"hydra/internal/host/capture"
 	"hydra/labs/internal/planner"
 	"hydra/labs/internal/record"
@@ -19,7 +18,7 @@ import (
 // split divides the lab into one part for each host. existing has the VMs that each host has already, by name.
 // If readFiles is set, the keys and scripts that the lab names are read here and go with the parts. Images are
 // always read on the hosts.
-func (l *Lab) split(existing []map[string]*record.Machine, readFiles bool) ([]*persist.Lab, error) {
+func (l *Lab) split(existing []map[string]*record.Machine, readFiles bool) ([]*storedLab, error) {
 	everywhere := map[string]*record.Machine{}
 	for _, machines := range existing {
 		maps.Copy(everywhere, machines)
@@ -28,7 +27,7 @@ func (l *Lab) split(existing []map[string]*record.Machine, readFiles bool) ([]*p
 	if err != nil {
 		return nil, err
 	}
-	var parts []*persist.Lab
+	var parts []*storedLab
 	for _, host := range l.file.Hosts {
 		setups := map[string]guest.Setup{}
 		if readFiles {
@@ -47,7 +46,7 @@ func (l *Lab) split(existing []map[string]*record.Machine, readFiles bool) ([]*p
 
 // parts asks each host which of the lab's VMs it has, and splits the lab accordingly. If settle is set, each host
 // first recovers from an interrupted run. hostsErr has the errors of the hosts that did not answer.
-func (c *Cluster) parts(ctx context.Context, settle bool, options Options) (parts []*persist.Lab, hostsErr, err error) {
+func (c *Cluster) parts(ctx context.Context, settle bool, options Options) (parts []*storedLab, hostsErr, err error) {
 	existing := make([]map[string]*record.Machine, len(c.members))
 	hostsErr = c.each(func(m *member) error {
 		return m.call(ctx, opHeld, heldRequest{Lab: c.lab.Name(), Settle: settle}, &existing[m.index], options)
@@ -97,7 +96,7 @@ func (c *Cluster) Up(ctx context.Context, options Options) (*Plan, error) {
 
 // up sends the request to every host with its part of the lab. It returns the merged plan, and the names of the
 // hosts that succeeded.
-func (c *Cluster) up(ctx context.Context, parts []*persist.Lab, request upRequest, options Options) (plan *Plan, done []string, err error) {
+func (c *Cluster) up(ctx context.Context, parts []*storedLab, request upRequest, options Options) (plan *Plan, done []string, err error) {
 	plans := make([]*Plan, len(c.members))
 	err = c.each(func(m *member) error {
 		own := request

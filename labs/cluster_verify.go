@@ -17,7 +17,7 @@ func (c *Cluster) Verify(ctx context.Context, options gpudirect.Options) (*gpudi
 	}
 	found := make([][]*testEndpoint, len(c.members))
 	if err := c.each(func(m *member) error {
-		err := m.call(ctx, opTerminals, parts[m.index], &found[m.index], Options{})
+		err := m.call(ctx, opEndpoints, parts[m.index], &found[m.index], Options{})
 		for _, e := range found[m.index] {
 			m.adopt(e)
 		}

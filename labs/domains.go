@@ -6,11 +6,9 @@ import (
 	"strings"
 
 	"hydra/internal/base/problem"
+	"hydra/labs/internal/planner"
 	"hydra/vm"
 )
-
-// placeholderPrefix starts the address that the planner gives a VF whose real address is not known.
-const placeholderPrefix = "ffff:"
 
 // DomainXML returns the libvirt definition that the plan gives a VM. name is the VM's or its domain's. A VF
 // whose address is not known, as on most captures, gets a placeholder in the PCI domain ffff.
@@ -33,7 +31,7 @@ func (p *Plan) HasPlaceholderVFs(name string) bool {
 }
 
 func hasPlaceholder(port vm.Port) bool {
-	isPlaceholder := func(address string) bool { return strings.HasPrefix(address, placeholderPrefix) }
+	isPlaceholder := func(address string) bool { return strings.HasPrefix(address, planner.PlaceholderPrefix) }
 	return slices.ContainsFunc(port.Functions, isPlaceholder) || slices.ContainsFunc(port.Switch, hasPlaceholder)
 }
 

@@ -126,9 +126,9 @@ type testEndpoint struct {
 	host string
 }
 
-// guestTerminals returns an endpoint for each NIC of a guest. The lab file says whether the guest requires
+// guestEndpoints returns an endpoint for each NIC of a guest. The lab file says whether the guest requires
 // GPUDirect; if file is nil, the VM's record does.
-func (i *inspection) guestTerminals(g inspected, file *labfile.Lab) (endpoints []*testEndpoint) {
+func (i *inspection) guestEndpoints(g inspected, file *labfile.Lab) (endpoints []*testEndpoint) {
 	required := g.RequiresGPUDirect
 	if file != nil {
 		required = slices.ContainsFunc(file.VMs, func(spec *labfile.VM) bool { return spec.Name == g.Name && spec.Require.GPUDirect })
@@ -165,8 +165,8 @@ func (i *inspection) guestEndpoint(g inspected, nic record.NIC) *testEndpoint {
 	return &testEndpoint{Endpoint: endpoint, NIC: nic, Domain: g.Domain(), Trouble: trouble}
 }
 
-// hostTerminal returns the endpoint of a NIC that the host itself uses for RDMA.
-func (i *inspection) hostTerminal(name string, nic record.NIC) *testEndpoint {
+// hostEndpoint returns the endpoint of a NIC that the host itself uses for RDMA.
+func (i *inspection) hostEndpoint(name string, nic record.NIC) *testEndpoint {
 	program, _ := os.Executable()
 	found, err := rails.At(i.state, gpudirect.Endpoint{Name: name, Hydra: program}, nic.Address.Addr())
 	e := &testEndpoint{NIC: nic, Endpoint: found.Endpoint}

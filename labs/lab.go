@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"hydra/internal/base/problem"
-	"hydra/internal/change/persist"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
 )
@@ -19,7 +18,7 @@ type Lab struct {
 	file *labfile.Lab
 	// stored is set if the lab comes with the contents of the files that it names. That is so for the copy that
 	// was saved for boot, and for a host's part that a Cluster sent.
-	stored *persist.Lab
+	stored *storedLab
 	// atBoot says that the lab is being restored from the copy that was saved for boot.
 	atBoot bool
 }

@@ -38,7 +38,7 @@ func Restore(ctx context.Context, options Options) ([]*Plan, error) {
 		if record.Lab == nil {
 			return nil
 		}
-		lab, err := loadStored(record.Lab)
+		lab, err := loadPersisted(*record.Lab)
 		if err != nil {
 			return err
 		}

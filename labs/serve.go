@@ -12,7 +12,6 @@ import (
 	"hydra/internal/base/problem"
 	"hydra/internal/base/text"
 	"hydra/internal/change"
-	"hydra/internal/change/persist"
 	"hydra/internal/remote"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
@@ -25,7 +24,7 @@ const (
 	opUp        = "up"
 	opStatus    = "status"
 	opDown      = "down"
-	opTerminals = "terminals"
+	opEndpoints = "terminals"
 	opExec      = "exec"
 )
 
@@ -36,7 +35,7 @@ type heldRequest struct {
 }
 
 type upRequest struct {
-	Part                    *persist.Lab
+	Part                    *storedLab
 	DryRun, Persist, NoWait bool
 	BootTimeout             time.Duration
 	// Confirmed are the disruptions that the user has allowed.
@@ -74,7 +73,7 @@ const agentProgram = "/proc/self/exe"
 
 // server is a host's side of a Cluster.
 type server struct {
-	// found has the guests that opTerminals found, in which opExec runs commands.
+	// found has the guests that opEndpoints found, in which opExec runs commands.
 	found atomic.Pointer[inspection]
 }
 
@@ -90,7 +89,7 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 		opUp:              remote.Handle(serveUp),
 		opStatus:          remote.Handle(serveStatus),
 		opDown:            remote.Handle(serveDown),
-		opTerminals:       remote.Handle(s.testEndpoints),
+		opEndpoints:       remote.Handle(s.testEndpoints),
 		opExec:            remote.Handle(s.exec),
 	})
 }
@@ -175,7 +174,7 @@ func serveUp(ctx context.Context, request upRequest, emit func(any)) (*upReply, 
 	return &upReply{*plan, plan.domains}, nil
 }
 
-func serveStatus(ctx context.Context, part *persist.Lab, _ func(any)) (*statusReply, error) {
+func serveStatus(ctx context.Context, part *storedLab, _ func(any)) (*statusReply, error) {
 	lab, err := loadStored(part)
 	if err != nil {
 		return nil, err
@@ -191,7 +190,7 @@ func serveDown(ctx context.Context, request downRequest, emit func(any)) (*Teard
 
 // testEndpoints returns the NICs of this host's part of a lab, its own and its guests', for a test between
 // hosts.
-func (s *server) testEndpoints(ctx context.Context, part *persist.Lab, _ func(any)) ([]*testEndpoint, error) {
+func (s *server) testEndpoints(ctx context.Context, part *storedLab, _ func(any)) ([]*testEndpoint, error) {
 	lab, err := loadStored(part)
 	if err != nil {
 		return nil, err
@@ -207,14 +206,14 @@ func (s *server) testEndpoints(ctx context.Context, part *persist.Lab, _ func(an
 	}
 	var tested []*testEndpoint
 	for _, endpoint := range endpoints {
-		tested = append(tested, found.hostTerminal(part.Host, endpoint.NIC))
+		tested = append(tested, found.hostEndpoint(part.Host, endpoint.NIC))
 	}
 	for _, spec := range lab.file.VMs {
 		at := slices.IndexFunc(found.guests, func(g inspected) bool { return g.Name == spec.Name })
 		if at < 0 {
 			return nil, problem.New(spec.Name+" is not up", "bring it up with `hydra up`")
 		}
-		tested = append(tested, found.guestTerminals(found.guests[at], lab.file)...)
+		tested = append(tested, found.guestEndpoints(found.guests[at], lab.file)...)
 	}
 	return tested, nil
 }

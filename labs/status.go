@@ -163,7 +163,7 @@ func (i *inspection) report(name string) (*Report, error) {
 func (i *inspection) statusOf(lab string, endpoints []*planner.Endpoint) LabStatus {
 	status := LabStatus{Name: lab, State: stateUp, VMs: []VMStatus{}}
 	for _, endpoint := range endpoints {
-		e := i.hostTerminal("", endpoint.NIC)
+		e := i.hostEndpoint("", endpoint.NIC)
 		if e.Trouble != "" {
 			status.State = stateDegraded
 		}

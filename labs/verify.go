@@ -42,7 +42,7 @@ func verify(ctx context.Context, name string, file *labfile.Lab, options gpudire
 	}
 	var endpoints []*testEndpoint
 	for _, g := range found.guests {
-		endpoints = append(endpoints, found.guestTerminals(g, file)...)
+		endpoints = append(endpoints, found.guestEndpoints(g, file)...)
 	}
 	return measurePairs(ctx, name, endpoints, pairWithNext(endpoints), options)
 }

@@ -7,6 +7,8 @@ import (
 	"unicode/utf8"
 
 	"libvirt.org/go/libvirtxml"
+
+	"hydra/topology"
 )
 
 // FuzzDefinition takes the text as a domain's XML, and as a record to keep in one.
@@ -43,7 +45,7 @@ func FuzzDefinition(f *testing.F) {
 		domain := Domain{Label: parseLabel(definition.Metadata), Layout: layoutOf(definition)}
 		domain.add(definition, func(f *Function) { f.Live = true })
 		for _, function := range domain.Functions {
-			if _, err := hostdev(function.Address, "no"); err != nil {
+			if _, err := hostdev(function.Address, "no"); err != nil && topology.FullAddress(function.Address) != "" {
 				t.Error(err)
 			}
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"hydra/cmd/hydra/internal/screen"
 	"hydra/gpudirect/doctor"
 	"hydra/vf/manage"
 )
@@ -19,7 +20,7 @@ func (d *doctorCommand) applyFixes(report *doctor.Report) (changed bool, err err
 	if len(preview.Steps) == 0 || d.dryRun {
 		return false, nil
 	}
-	if !d.yes && isTerminalStream(d.cmd.InOrStdin()) {
+	if !d.yes && screen.IsTerminal(d.cmd.InOrStdin()) {
 		if err := goOn(d.cmd); err != nil {
 			return false, err
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
+	"hydra/cmd/hydra/internal/screen"
 	"hydra/gpudirect/doctor"
 	"hydra/internal/base/problem"
 )
@@ -41,7 +42,7 @@ ATS and which processes hold a device.`,
 		if err != nil {
 			return err
 		}
-		toTerminal := args[0] == "-" && isTerminalStream(cmd.OutOrStdout())
+		toTerminal := args[0] == "-" && screen.IsTerminal(cmd.OutOrStdout())
 		snapshot, err := doctor.Snapshot(cmd.Context(), doctor.SnapshotOptions{
 			From:         path,
 			Stdin:        stdin,

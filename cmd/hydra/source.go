@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hydra/cmd/hydra/internal/screen"
 	"hydra/internal/base/problem"
 	"hydra/internal/base/sysfs"
 	"hydra/internal/host/capture"
@@ -50,7 +51,7 @@ func (s *source) stdin(cmd *cobra.Command) io.Reader {
 	if s.path != "-" {
 		return nil
 	}
-	if isTerminalStream(cmd.InOrStdin()) {
+	if screen.IsTerminal(cmd.InOrStdin()) {
 		cmd.PrintErrln("Paste the text, then press Ctrl-D.")
 	}
 	reader, writer := io.Pipe()

@@ -67,7 +67,5 @@ func writeTopology(out io.Writer, view *topoview.View, format string) error {
 }
 
 func showsColour(out io.Writer) bool {
-	return isTerminalStream(out) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	return screen.IsTerminal(out) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 }
-
-func isTerminalStream(stream any) bool { return screen.IsTerminal(stream) }

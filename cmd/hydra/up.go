@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hydra/cmd/hydra/internal/progress"
+	"hydra/cmd/hydra/internal/screen"
 	"hydra/labs"
 )
 
@@ -51,7 +52,7 @@ func newUpCommand() *cobra.Command {
 		options.Progress = func(event labs.Event) { progressTo(display)(event) }
 		if *yes {
 			options.Confirm = func([]string) error { return nil }
-		} else if isTerminalStream(cmd.InOrStdin()) {
+		} else if screen.IsTerminal(cmd.InOrStdin()) {
 			options.Confirm = func(disruptions []string) error {
 				// A live display would draw over the question.
 				display.Close()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hydra/cmd/hydra/internal/screen"
 	"hydra/internal/base/problem"
 	"hydra/internal/base/supervise"
 	"hydra/internal/base/text"
@@ -72,7 +73,7 @@ func newVMExecCommand() *cobra.Command {
 
 // relay prints a guest's output. For a terminal it removes control characters first.
 func relay(w io.Writer, output string) {
-	if isTerminalStream(w) {
+	if screen.IsTerminal(w) {
 		output = text.Lines(output)
 	}
 	fmt.Fprint(w, output)
@@ -100,7 +101,7 @@ func newVMConsoleCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}
 	return guestCommand(cmd, func(g *labs.Guest, _ []string) error {
-		if !isTerminalStream(cmd.InOrStdin()) {
+		if !screen.IsTerminal(cmd.InOrStdin()) {
 			return problem.Input("a console needs a terminal", "read "+vm.ConsoleLog(g.Domain())+" instead")
 		}
 		virsh := exec.CommandContext(cmd.Context(), "virsh", "console", "--domain", g.Domain())

@@ -20,8 +20,6 @@ import (
 const (
 	dialLimit      = 3 * time.Second
 	handshakeLimit = time.Minute
-	// outputLimit is how much of each output stream is kept. The guest agent has the same limit.
-	outputLimit = 16 << 20
 )
 
 // Login is how to reach a guest over ssh.
@@ -116,7 +114,7 @@ func (s *Shell) overSSH(ctx context.Context, command []string) (vm.Output, error
 		reason := text.Lines(strings.TrimSpace(stderr.String()))
 		return vm.Output{}, fmt.Errorf("%w: %s cannot run commands as root: %s", ErrUnreachable, s.login.User, reason)
 	}
-	output := vm.Output{Stdout: printed, Stderr: stderr.String(), Truncated: max(stdout.Len(), stderr.Len()) == outputLimit}
+	output := vm.Output{Stdout: printed, Stderr: stderr.String(), Truncated: max(stdout.Len(), stderr.Len()) == supervise.OutputLimit}
 	if exited {
 		output.ExitCode = exit.ExitStatus()
 	}
@@ -127,6 +125,6 @@ func (s *Shell) overSSH(ctx context.Context, command []string) (vm.Output, error
 type cappedText struct{ strings.Builder }
 
 func (c *cappedText) Write(data []byte) (int, error) {
-	c.Builder.Write(data[:min(len(data), outputLimit-c.Len())])
+	c.Builder.Write(data[:min(len(data), supervise.OutputLimit-c.Len())])
 	return len(data), nil
 }

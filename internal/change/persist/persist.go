@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,7 +16,6 @@ import (
 	"hydra/internal/change/journal"
 	"hydra/internal/change/steps"
 	"hydra/vf"
-	"hydra/vm/guest"
 )
 
 // Dir holds one file for each thing that is restored.
@@ -30,8 +28,9 @@ type Record struct {
 	Version  int            `json:"version"`
 	PF       *PF            `json:"pf,omitempty"`
 	SoftRDMA *vf.SoftDevice `json:"soft_rdma,omitempty"`
-	Lab      *Lab           `json:"lab,omitempty"`
-	Repairs  []Repair       `json:"repairs,omitempty"`
+	// Lab is in a form that package labs defines.
+	Lab     *json.RawMessage `json:"lab,omitempty"`
+	Repairs []Repair         `json:"repairs,omitempty"`
 }
 
 // Repair is a fix of the doctor's.
@@ -55,31 +54,6 @@ type PF struct {
 	Count int                 `json:"count"`
 	MTU   int                 `json:"mtu,omitempty"`
 	VFs   map[int]vf.Settings `json:"vfs"`
-}
-
-// Lab is a copy of a lab file, since the original may be edited or moved.
-type Lab struct {
-	Name string `json:"name"`
-	Dir  string `json:"dir"`
-	Home string `json:"home"`
-	File []byte `json:"file"`
-	// Setups has what the files that it names held, by VM.
-	Setups map[string]guest.Setup `json:"setups"`
-	// Host is set if this is one host's part of the lab, and Allotted then has
-	// what its guests' NICs get, by VM/INTERFACE.
-	Host     string               `json:"host,omitempty"`
-	Allotted map[string]Allotment `json:"allotted,omitempty"`
-	// Interfaces has those that were chosen, by network. At boot the signs that
-	// they were chosen by may not be there yet.
-	Interfaces map[string]string `json:"interfaces,omitempty"`
-}
-
-// Allotment is a NIC's share of what must be unique across a lab's hosts.
-type Allotment struct {
-	Address netip.Addr `json:"address"`
-	// MAC and GUID are from the network's ranges, if it has any.
-	MAC  string `json:"mac,omitempty"`
-	GUID string `json:"guid,omitempty"`
 }
 
 // PFPath returns the file of a PF's record.

@@ -18,7 +18,6 @@ func TestVersion1Opens(t *testing.T) {
 				0: {MAC: new("02:00:00:00:00:20")}, 1: {MAC: new("02:00:00:00:00:21"), VLAN: new(12), Trust: new(true)},
 			}}},
 		"soft.json": {Version: 1, SoftRDMA: &vf.SoftDevice{Name: "rxe_eth0", Type: "rxe", Netdev: "eth0"}},
-		"lab.json":  {Version: 1, Lab: &Lab{Name: "kept", Dir: "/srv/labs", Home: "/root", File: []byte("name: kept\n")}},
 	} {
 		got, err := Load("testdata/version1/" + file)
 		if diff := cmp.Diff(want, got); err != nil || diff != "" {

@@ -74,12 +74,13 @@ func (l *Lab) On(name string) *Lab {
 }
 
 var (
-	hostPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`)
+	hostPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 	// destinationPattern allows no shell syntax, because ssh may pass a destination to a ProxyCommand's shell.
-	destinationPattern = regexp.MustCompile(`^[A-Za-z0-9_\[][A-Za-z0-9._@:/%+\[\]-]{0,299}$`)
+	destinationPattern = regexp.MustCompile(`^[A-Za-z0-9_\[][A-Za-z0-9._@:/%+\[\]-]*$`)
 
-	parseHostName    = matching(hostPattern, "a host's name; give a user or a port under `ssh:`")
-	parseDestination = matching(destinationPattern, "a destination such as admin@gpu1 or ssh://gpu1:2222; options belong in ~/.ssh/config")
+	parseHostName    = matchingUpTo(253, hostPattern, "a host's name; give a user or a port under `ssh:`")
+	parseDestination = matchingUpTo(300, destinationPattern,
+		"a destination such as admin@gpu1 or ssh://gpu1:2222; options belong in ~/.ssh/config")
 )
 
 func (r *reader) readHosts(section cursor) {

@@ -2,6 +2,7 @@ package labfile
 
 import (
 	"fmt"
+	"math"
 	"net/netip"
 	"regexp"
 	"strconv"
@@ -55,8 +56,14 @@ func oneOf[T ~string](words ...T) func(string) (T, error) {
 
 // matching returns a parser that takes what the pattern matches. what describes that in the error.
 func matching(pattern *regexp.Regexp, what string) func(string) (string, error) {
+	return matchingUpTo(math.MaxInt, pattern, what)
+}
+
+// matchingUpTo is matching with a limit on the length. In the pattern itself, a limit of some
+// hundreds would take milliseconds to compile at every start of hydra.
+func matchingUpTo(length int, pattern *regexp.Regexp, what string) func(string) (string, error) {
 	return func(text string) (string, error) {
-		if !pattern.MatchString(text) {
+		if len(text) > length || !pattern.MatchString(text) {
 			return "", fmt.Errorf("%q is not %s", text, what)
 		}
 		return text, nil

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"hydra/internal/change/identity"
-	"hydra/internal/change/persist"
 	"hydra/internal/change/policy"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
@@ -14,7 +13,7 @@ import (
 // Allot shares out the IP addresses, MACs and GUIDs of a lab with several hosts, so that each host
 // can plan without knowing of the others. The result is by VM/INTERFACE. held has the records of
 // the VMs that exist, by name, and these keep what they have.
-func Allot(lab *labfile.Lab, held map[string]*record.Machine) (map[string]persist.Allotment, error) {
+func Allot(lab *labfile.Lab, held map[string]*record.Machine) (map[string]record.Allotment, error) {
 	_, requests := requestsOf(lab, held)
 	var ofHosts []netip.Addr
 	for _, host := range lab.Hosts {
@@ -29,7 +28,7 @@ func Allot(lab *labfile.Lab, held map[string]*record.Machine) (map[string]persis
 			used[pinned] = true
 		}
 	}
-	allotted := map[string]persist.Allotment{}
+	allotted := map[string]record.Allotment{}
 	for _, r := range requests {
 		mac, err := allotFrom(r.Network.MACs, r, requests, used)
 		if err != nil {
@@ -39,7 +38,7 @@ func Allot(lab *labfile.Lab, held map[string]*record.Machine) (map[string]persis
 		if err != nil {
 			return nil, err
 		}
-		allotted[r.key()] = persist.Allotment{Address: r.placed.Address.Addr(), MAC: mac, GUID: guid}
+		allotted[r.key()] = record.Allotment{Address: r.placed.Address.Addr(), MAC: mac, GUID: guid}
 	}
 	return allotted, nil
 }

@@ -63,7 +63,7 @@ type placer struct {
 func placeDevices(base *baseline) (*placedDevices, error) {
 	vms, requests := requestsOf(base.Lab, base.existing)
 	for _, r := range requests {
-		r.allotted = record.Allotment(base.Allotted[r.key()])
+		r.allotted = base.Allotted[r.key()]
 	}
 	gpuReasons, err := settleGPUs(base, vms)
 	if err != nil {

@@ -17,7 +17,6 @@ import (
 	"slices"
 
 	"hydra/internal/change/journal"
-	"hydra/internal/change/persist"
 	"hydra/internal/host"
 	"hydra/labs/internal/labfile"
 	"hydra/labs/internal/record"
@@ -37,7 +36,7 @@ type Input struct {
 	// Program is the path of the hydra that guests get, if any.
 	Program string
 	// Allotted is what Allot returned. It is set only for one host's part of a lab.
-	Allotted map[string]persist.Allotment
+	Allotted map[string]record.Allotment
 	// PoolDirInUse says that the folder for the lab's disks already holds files.
 	PoolDirInUse bool
 }

@@ -142,7 +142,7 @@ func withVFAddresses(domains []vm.Spec, ports *portTable) (shown []vm.Spec) {
 			return address, nil
 		}
 		madeUp++
-		return fmt.Sprintf("ffff:%02x:%02x.0", madeUp>>5, madeUp&0x1f), nil
+		return PlaceholderPrefix + fmt.Sprintf("%02x:%02x.0", madeUp>>5, madeUp&0x1f), nil
 	}
 	for _, spec := range domains {
 		spec, _ = spec.WithFunctions(addressOf) // addressOf never fails
@@ -150,3 +150,6 @@ func withVFAddresses(domains []vm.Spec, ports *portTable) (shown []vm.Spec) {
 	}
 	return shown
 }
+
+// PlaceholderPrefix starts the address of a VF whose real address is not known.
+const PlaceholderPrefix = "ffff:"

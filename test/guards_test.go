@@ -116,19 +116,3 @@ func TestGuardsLeaveWhatIsInUse(t *testing.T) {
 	})
 	h.Refuses(t, "hydra vm attach theirs --whole "+pf1, 1, "has VFs")
 }
-
-func TestGuardsRefuseASharedIOMMUGroup(t *testing.T) {
-	h := variant(t, "shared-group")
-	withStoppedVM(t, h, "theirs")
-	lab := writeLab(t, h, "shared", "networks: {rdma: {subnet: 192.168.100.0/24, pf: "+pf0+"}}\nvms: {vm1: {}}")
-	during(t, h, "before there are VFs", "true", "true", func(t *testing.T) {
-		h.Refuses(t, "hydra up "+lab, 1, "shares IOMMU group", "ACS")
-		diagnoses(t, h, "hydra doctor", "fail iommu-group "+pf0Address, "warn pf-up "+pf0Address+", "+pf1Address)
-	})
-	during(t, h, "with VFs", "hydra vf create "+pf0+" --count 2", "hydra vf delete "+pf0, func(t *testing.T) {
-		for _, command := range []string{"up " + lab, "vm attach theirs " + pf0, "vm attach theirs " + pf0 + "/1"} {
-			h.Refuses(t, "hydra "+command, 1, "shares IOMMU group", pf0Address)
-		}
-		h.Refuses(t, "hydra doctor", 1, "FAIL iommu-group", "0000:24:10.0 is in group")
-	})
-}

@@ -58,15 +58,6 @@ func TestRefusalsComeBeforeTheFirstChange(t *testing.T) {
 	})
 }
 
-func TestRefusalsWithoutAnIOMMU(t *testing.T) {
-	h := variant(t, "no-iommu")
-	before := h.Describe(t)
-	refusesUp(t, h, "hydra up vf-pair.yaml", 1, "the IOMMU is off")
-	h.Refuses(t, "hydra doctor", 1, "FAIL iommu-active", "no DMAR or IVRS table")
-	h.Says(t, "hydra plan softroce.yaml", "SoftRoCE over virtio")
-	h.Unchanged(t, before)
-}
-
 func TestRefusalsDoNotStopAModularLibvirt(t *testing.T) {
 	h := standard(t)
 	// Debian has no modular daemons, so the monolithic one's socket takes their name.

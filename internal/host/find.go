@@ -63,8 +63,12 @@ func (s *State) ShortName(device *topology.Device) string {
 	return device.Address
 }
 
-// HasRDMA says whether a NIC can be relied on for RDMA in hardware.
+// HasRDMA says whether a NIC can be relied on for RDMA in hardware. An IPoIB interface
+// proves that too, since the kernel makes one only on an RDMA device.
 func (s *State) HasRDMA(nic *topology.Device) bool {
+	if _, link := s.Network.Port(nic.Address); link != nil && link.InfiniBand {
+		return true
+	}
 	return s.Topology.RDMASupport(nic) == topology.RDMAPresent
 }
 

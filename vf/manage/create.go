@@ -32,8 +32,8 @@ type CreateOptions struct {
 	MACRange, GUIDRange string
 	// MTU is for the PF. Zero leaves it as it is.
 	MTU int
-	// Persist brings the VFs back at every boot, through a systemd unit that runs this
-	// program as `PROGRAM restore devices`. The program must then call Restore.
+	// Persist brings the VFs back at every boot, through a systemd unit. The unit runs
+	// the hydra command, which must therefore be on the PATH.
 	Persist bool
 }
 

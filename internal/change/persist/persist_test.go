@@ -47,3 +47,14 @@ func TestTheProgramsPathStaysTextInAUnit(t *testing.T) {
 		}
 	}
 }
+
+func TestAnotherProgramIsNeverPutInTheDevicesUnit(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "hydra"), []byte("#!/bin/sh\n"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("PATH", dir)
+	if program, err := devicesUnit.program(); err == nil || !strings.Contains(err.Error(), "not on the PATH") {
+		t.Errorf("got %q, %v", program, err)
+	}
+}

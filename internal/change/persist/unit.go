@@ -5,8 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
-	"unicode"
 
 	"hydra/internal/base/problem"
 	"hydra/internal/change/journal"
@@ -15,12 +13,17 @@ import (
 
 const writtenBy = "# Written by hydra, which removes it when nothing is persisted.\n"
 
-type unit struct{ name, text string }
+type unit struct {
+	name string
+	// program returns the path of what the unit runs.
+	program func() (string, error)
+	text    string
+}
 
 // Devices must exist before libvirt starts its guests, and labs need libvirt,
 // so there are two units.
 var (
-	devicesUnit = unit{"hydra-devices.service", `[Unit]
+	devicesUnit = unit{"hydra-devices.service", findHydra, `[Unit]
 Description=VFs, SoftRoCE and fixes persisted by hydra
 RequiresMountsFor=/var/lib/hydra
 After=network.target
@@ -32,7 +35,7 @@ RemainAfterExit=yes
 TimeoutStartSec=10min
 ExecStart=%s restore devices
 `}
-	labsUnit = unit{"hydra-labs.service", `[Unit]
+	labsUnit = unit{"hydra-labs.service", os.Executable, `[Unit]
 Description=Labs persisted by hydra
 RequiresMountsFor=/var/lib/hydra /var/lib/libvirt/images
 Wants=network-online.target
@@ -60,7 +63,7 @@ func (u unit) steps() ([]journal.Step, error) {
 		return nil, problem.New("--persist needs systemd, and this host does not run it",
 			"run the same hydra command from your own boot script")
 	}
-	program, err := os.Executable()
+	program, err := u.program()
 	if err != nil {
 		return nil, err
 	}
@@ -72,24 +75,4 @@ func (u unit) steps() ([]journal.Step, error) {
 		steps.File(path, writtenBy+u.render(program), "install "+u.name),
 		steps.Symlink(filepath.Join(steps.UnitDir, "multi-user.target.wants", u.name), path, "enable "+u.name),
 	}, nil
-}
-
-// checkProgram refuses a hydra that someone other than root could replace,
-// since the unit runs it as root at every boot.
-func checkProgram(program string) error {
-	const fix = "install it with `sudo install hydra /usr/local/bin`, and run that one"
-	if strings.ContainsAny(program, `"'\$`) || strings.ContainsFunc(program, unicode.IsControl) {
-		return problem.New(fmt.Sprintf("systemd cannot run a program at %q", program), fix)
-	}
-	for path := program; path != "/"; path = filepath.Dir(path) {
-		info, err := os.Stat(path)
-		if err != nil {
-			return err
-		}
-		owner := info.Sys().(*syscall.Stat_t)
-		if owner.Uid != 0 || info.Mode()&0o002 != 0 || (info.Mode()&0o020 != 0 && owner.Gid != 0) {
-			return problem.New(fmt.Sprintf("%s would run as root at boot, and others can change %s", program, path), fix)
-		}
-	}
-	return nil
 }

@@ -2,7 +2,7 @@
 # The sandbox's system, as an archive: libvirt and QEMU of one Debian release, without systemd.
 
 host_packages=(
-	libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-utils ovmf dnsmasq-base nftables iptables
+	libvirt-daemon-system libvirt-clients libxml2-utils qemu-system-x86 qemu-utils ovmf dnsmasq-base nftables iptables
 	iproute2 iputils-ping openssh-client procps pciutils kmod dbus dmidecode busybox
 )
 

@@ -12,12 +12,11 @@ func TestFullAddress(t *testing.T) {
 		"00000000:3B:00.0": "0000:3b:00.0",
 		"1:2:3.4":          "0001:02:03.4",
 		"10000:e1:00.0":    "10000:e1:00.0",
-		" 3b:00.0\n":       "0000:3b:00.0",
 		"pci_0000_3b_00_1": "0000:3b:00.1",
 		"PCI_0000_3B_00_1": "0000:3b:00.1",
 	} {
-		if got := FullAddress(text); got != want {
-			t.Errorf("%q became %q, want %q", text, got, want)
+		if got := FullAddress(text); got != want || FullAddress(" "+text+"\n") != want {
+			t.Errorf("%q became %q, want %q, also with spaces around it", text, got, want)
 		}
 	}
 }

@@ -237,7 +237,7 @@ func checkInfiniBandAssignment(e *exam) {
 	e.eachDomain(func(domain vm.Domain, _ []*topology.Device) {
 		for _, function := range domain.Functions {
 			switch device := e.byAddress[function.Address]; {
-			case device == nil || device.PF == nil || !e.State.IsInfiniBand(device.PF):
+			case device == nil || device.PF == nil || !e.IsInfiniBand(device.PF):
 			case function.AsInterface:
 				e.fail(domain.Name, "an InfiniBand VF is given as an Ethernet interface, so libvirt will fail to set its MAC").
 					because("%s has %s as <interface type='hostdev'>", domain.Name, function.Address).

@@ -190,7 +190,7 @@ func (e *exam) isDown(nic *topology.Device) *bool {
 }
 
 func (e *exam) isInfiniBand(nic *topology.Device) bool {
-	return e.State.IsInfiniBand(nic) || e.netFile(nic, "type") == "32"
+	return e.IsInfiniBand(nic) || e.netFile(nic, "type") == "32"
 }
 
 var pfsUpCheck = Check{

@@ -20,7 +20,7 @@ import (
 	"hydra/vm"
 )
 
-// Nearest, as a device's name, means the free VF nearest to one of the VM's GPUs.
+// Nearest is the device name that means the free VF nearest to one of the VM's GPUs.
 const Nearest = "nearest"
 
 // AttachOptions say which device a VM is to get.

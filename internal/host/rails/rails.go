@@ -24,7 +24,7 @@ type Choice struct {
 	GPU string
 }
 
-// NoGPU, as a Choice's GPU, tests host memory alone.
+// NoGPU is the value of a Choice's GPU that tests host memory alone.
 const NoGPU = "none"
 
 // Endpoint is an active RDMA port of a host, with the GPU that is nearest to it.

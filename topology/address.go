@@ -38,14 +38,22 @@ func parseAddress(text string) (location, bool) {
 // address. It accepts either case and a domain of any width or none, as in lspci's 3b:00.0 and NVML's
 // 00000000:3B:00.0. It also accepts libvirt's pci_0000_3b_00_0.
 func FullAddress(text string) string {
+	text = strings.TrimSpace(text)
 	if rest, ok := strings.CutPrefix(strings.ToLower(text), "pci_"); ok {
 		text = strings.Replace(strings.Replace(rest, "_", ":", 2), "_", ".", 1)
 	}
-	at, ok := parseAddress(strings.TrimSpace(text))
+	at, ok := parseAddress(text)
 	if !ok {
 		return ""
 	}
 	return at.String()
+}
+
+// ParseAddress returns the numbers of a PCI address. The routing ID holds the bus,
+// the slot and the function, in 8, 5 and 3 bits.
+func ParseAddress(text string) (domain uint32, routingID uint16, ok bool) {
+	at, ok := parseAddress(text)
+	return at.domain, at.routingID, ok
 }
 
 func (l location) bus() int  { return int(l.routingID >> 8) }

@@ -13,7 +13,8 @@ import (
 // FixOptions say how Fix applies repairs.
 type FixOptions struct {
 	manage.Options
-	// Persist applies the repairs again at every boot, until they are undone.
+	// Persist applies the repairs again at every boot, until they are undone. A systemd unit
+	// does so by running the hydra command, which must therefore be on the PATH.
 	Persist bool
 }
 

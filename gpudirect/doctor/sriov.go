@@ -114,9 +114,8 @@ func checkVFBuses(e *exam) {
 	for _, pf := range e.pfs() {
 		offset, hasOffset := e.number(pciFile(pf, "sriov_offset"))
 		stride, _ := e.number(pciFile(pf, "sriov_stride"))
-		var domain, bus, slot, function uint64
-		_, _ = fmt.Sscanf(pf.Address, "%x:%x:%x.%x", &domain, &bus, &slot, &function)
-		first := (bus<<8 | slot<<3 | function) + offset
+		domain, routingID, _ := topology.ParseAddress(pf.Address) // topology has parsed it once already
+		bus, first := uint64(routingID>>8), uint64(routingID)+offset
 		last := first + uint64(totalVFs(pf)-1)*stride
 		var bridge []byte
 		if pf.Parent != nil {

@@ -116,11 +116,11 @@ func (n *Network) Port(pf string) (*Port, *Interface) {
 
 // VFAddress returns the PCI address that a PF's VF has or will have, or "" if the offset is unknown.
 func (p *Port) VFAddress(pf string, index int) string {
-	var domain, bus, slot, function int
-	if _, err := fmt.Sscanf(pf, "%x:%x:%x.%x", &domain, &bus, &slot, &function); err != nil || p.VFOffset == 0 {
+	domain, routingID, ok := topology.ParseAddress(pf)
+	if !ok || p.VFOffset == 0 {
 		return ""
 	}
-	id := (bus<<8 | slot<<3 | function) + p.VFOffset + index*p.VFStride
+	id := int(routingID) + p.VFOffset + index*p.VFStride
 	return fmt.Sprintf("%04x:%02x:%02x.%x", domain, id>>8, id>>3&0x1f, id&7)
 }
 

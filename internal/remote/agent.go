@@ -150,6 +150,15 @@ const OpSnapshot = "snapshot"
 func (a *Agent) Snapshot(ctx context.Context) ([]byte, error) {
 	var snapshot []byte
 	err := a.Call(ctx, OpSnapshot, struct{}{}, &snapshot, nil)
+	if err == nil || !strings.Contains(err.Error(), unknownCall) {
+		return snapshot, err
+	}
+	// A peer of `hydra bench` runs its own hydra, and the first release has only the command.
+	var stderr bytes.Buffer
+	snapshot, exitCode, err := a.Hydra(ctx, &stderr, "snapshot", "-")
+	if err == nil && exitCode != 0 {
+		err = errors.New(lastWords(stderr.String()))
+	}
 	return snapshot, err
 }
 

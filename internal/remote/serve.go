@@ -69,11 +69,14 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, handlers map[string
 	}
 }
 
+// unknownCall starts the error for a call that an agent lacks. Callers know it by this text, so it stays.
+const unknownCall = "this hydra does not know the call"
+
 // answer runs one call, and sends its events and its result. It ignores a failure to send, because the
 // call must end safely even if the caller has gone.
 func answer(ctx context.Context, f frame, handle Handler, replies *sender) {
 	var reply any
-	err := fmt.Errorf("this hydra does not know the call %q of protocol version %d", f.Op, f.Version)
+	err := fmt.Errorf("%s %q of protocol version %d", unknownCall, f.Op, f.Version)
 	if handle != nil && f.Version == protocolVersion {
 		reply, err = handle(ctx, f.Body, func(event any) { _ = replies.send(frame{ID: f.ID}, event) })
 	}

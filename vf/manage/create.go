@@ -38,8 +38,8 @@ type CreateOptions struct {
 }
 
 // Create gives a PF a number of VFs, and brings its link up. If the PF has that many
-// already, Create only applies the settings. If it has another number, the VFs that
-// remain keep their settings.
+// already, Create only applies the settings. If it has another number, all its VFs are
+// made anew, so none may be in use; those whose index remains keep their settings.
 func Create(ctx context.Context, options CreateOptions) (*Result, error) {
 	wanted, err := options.wanted()
 	if err != nil {

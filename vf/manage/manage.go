@@ -18,7 +18,7 @@ import (
 
 // Options are common to every change.
 type Options struct {
-	// DryRun finds what would change, and changes nothing.
+	// DryRun finds what would change, and changes nothing. It needs root too.
 	DryRun bool
 	// Progress, if set, is called as each step begins and as it finishes.
 	Progress func(message string, finished bool)

@@ -37,7 +37,8 @@ type AttachOptions struct {
 }
 
 // Attach gives a VM a device, now if it runs and at every start. The other functions
-// of a GPU's card go with it. Attaching what the VM has already changes nothing.
+// of a GPU's card go with it. Naming a device that the VM has already changes nothing,
+// but a PF or Nearest stands for a free VF, so each such call attaches one more.
 func Attach(ctx context.Context, options AttachOptions) (_ *manage.Result, err error) {
 	if options.Settings, err = policy.Normalize(options.Settings); err != nil {
 		return nil, err

@@ -23,7 +23,7 @@ type DetachOptions struct {
 	manage.Options
 	// VM is the name of a libvirt domain.
 	VM string
-	// Device is named as for Attach. A PF also stands for the VM's one VF of it.
+	// Device is named as for Attach, but cannot be Nearest. A PF also stands for the VM's one VF of it.
 	Device string
 	// Timeout is how long the guest may take to let go of the device; 0 for 30 seconds.
 	Timeout time.Duration

@@ -10,7 +10,8 @@ import (
 	"hydra/vm/hotplug"
 )
 
-// This gives the VM train a free VF of ens1, on VLAN 100, and takes it back. It needs root and libvirt.
+// This gives the VM train a free VF of ens1, on VLAN 100, and takes it back.
+// It needs root, libvirt, and VFs on ens1, which manage.Create makes.
 func Example() {
 	ctx := context.Background()
 	result, err := hotplug.Attach(ctx, hotplug.AttachOptions{VM: "train", Device: "ens1", Settings: vf.Settings{VLAN: new(100)}})

@@ -103,7 +103,6 @@ func Describe(s vf.Settings) string {
 			parts = append(parts, fmt.Sprintf(format, value()))
 		}
 	}
-	onOff := map[bool]string{true: "on", false: "off"}
 	oneGUID := s.NodeGUID != nil && s.PortGUID != nil && *s.NodeGUID == *s.PortGUID
 	add(s.MAC != nil, "MAC %s", func() any { return *s.MAC })
 	add(oneGUID, "GUID %s", func() any { return *s.NodeGUID })
@@ -113,12 +112,19 @@ func Describe(s vf.Settings) string {
 	add(s.VLAN != nil && *s.VLAN == 0, "%s VLAN", func() any { return "no" })
 	add(s.QoS != nil, "QoS %d", func() any { return *s.QoS })
 	add(s.VLANProtocol != nil, "%s", func() any { return *s.VLANProtocol })
-	add(s.SpoofCheck != nil, "spoofchk %s", func() any { return onOff[*s.SpoofCheck] })
-	add(s.Trust != nil, "trust %s", func() any { return onOff[*s.Trust] })
+	add(s.SpoofCheck != nil, "spoofchk %s", func() any { return onOff(*s.SpoofCheck) })
+	add(s.Trust != nil, "trust %s", func() any { return onOff(*s.Trust) })
 	add(s.LinkState != nil, "link state %s", func() any { return *s.LinkState })
 	add(s.MinRate != nil, "min rate %d Mbit/s", func() any { return *s.MinRate })
 	add(s.MaxRate != nil, "max rate %d Mbit/s", func() any { return *s.MaxRate })
 	return strings.Join(parts, ", ")
+}
+
+func onOff(on bool) string {
+	if on {
+		return "on"
+	}
+	return "off"
 }
 
 func readVF(_ context.Context, target string) (vf.Settings, error) {

@@ -28,6 +28,7 @@ type Fact string
 
 // The facts that can be unknown.
 const (
+	FactDevices      Fact = "devices"      // whether Host.Devices has them all
 	FactTree         Fact = "tree"         // Device.Parent and Device.RootComplex
 	FactNUMA         Fact = "numa"         // Device.NUMANode
 	FactLinks        Fact = "links"        // Device.Link

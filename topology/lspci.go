@@ -22,6 +22,8 @@ type lspciFunction struct {
 	accessDenied   bool
 	// onRootBus is true for a function that says it is part of a root complex.
 	onRootBus bool
+	// linkActive is true for a port whose link is up, so that a device must be below it.
+	linkActive bool
 }
 
 // ParseLspci describes the host in the output of lspci -vvv or -xxxx, with or
@@ -47,6 +49,9 @@ func ParseLspci(text []byte) (*Host, error) {
 	connectBuses(functions)
 	connectVFs(functions)
 
+	if reason := whyCutShort(functions); reason != "" {
+		host.markUnknown("the listing seems cut short: "+reason, FactDevices)
+	}
 	host.markUnknown("lspci does not show netdevs or RDMA devices", FactInterfaces)
 	if some(func(fn *lspciFunction) bool { return !fn.CapabilitiesKnown && canBeOnPath(&fn.Device) }) {
 		host.markUnknown("lspci was not run as root with -vvv or -xxxx", FactCapabilities, FactSRIOV)
@@ -118,6 +123,8 @@ func (fn *lspciFunction) decodeConfig() {
 		fn.Link, fn.MaxLink = c.links()
 		const rootPort, integratedEndpoint = 4, 9
 		if at := c.capability(capabilityExpress); at != 0 {
+			const linkStatus, linkActive = 0x12, 1 << 13
+			fn.linkActive = c.u16(at+linkStatus)&linkActive != 0
 			fn.onRootBus = slices.Contains([]int{rootPort, integratedEndpoint}, c.u8(at+2)>>4)
 		}
 	}
@@ -125,6 +132,31 @@ func (fn *lspciFunction) decodeConfig() {
 		c.decodeCapabilities(&fn.Device)
 		fn.vfs = c.vfLayout()
 	}
+}
+
+// startsAtTheTop says whether a listing has the host bridge at 00:00, as one of the whole machine does.
+func startsAtTheTop(functions []*lspciFunction) bool {
+	return slices.ContainsFunc(functions, func(fn *lspciFunction) bool {
+		return fn.at.bus() == 0 && fn.at.slot() == 0 && fn.secondaryBus == nil
+	})
+}
+
+// whyCutShort returns the sign that a listing of a whole machine has lost its end, or "".
+// lspci lists in the order of addresses, so a live link that leads past the last bus is such a sign.
+func whyCutShort(functions []*lspciFunction) string {
+	if !startsAtTheTop(functions) {
+		return ""
+	}
+	last := slices.MaxFunc(functions, func(a, b *lspciFunction) int { return compareAddresses(a.Address, b.Address) })
+	for _, port := range functions {
+		if port.linkActive && port.secondaryBus != nil && port.at.domain == last.at.domain && *port.secondaryBus > last.at.bus() {
+			return fmt.Sprintf("it ends at %s, and %s has a live link to bus %02x", last.Address, port.Address, *port.secondaryBus)
+		}
+	}
+	if last.verbosity == 0 && len(last.config) == 0 {
+		return "it has only the first lines of " + last.Address
+	}
+	return ""
 }
 
 // connectBuses builds the tree. A bus that no listed bridge leads to is a root
@@ -145,9 +177,7 @@ func connectBuses(functions []*lspciFunction) {
 	}
 	// A listing that starts at 00:00 is of the whole machine, so a bridge
 	// with nothing above it is a root port, even if only root could see it say so.
-	whole := slices.ContainsFunc(functions, func(fn *lspciFunction) bool {
-		return fn.at.bus() == 0 && fn.at.slot() == 0 && fn.secondaryBus == nil
-	})
+	whole := startsAtTheTop(functions)
 	for _, fn := range functions {
 		fn.Parent = bridgeTo[fn.at.busName()]
 		if whole && fn.Parent == nil && fn.secondaryBus != nil {

@@ -119,6 +119,8 @@ func (fn *lspciFunction) readLine(line string, names *pciids.Names) error {
 			fn.vfs.offset, fn.vfs.stride = *offset, *stride
 		}
 	default:
+		// This is on the second line of LnkSta, which has no key.
+		fn.linkActive = fn.linkActive || strings.Contains(line, " DLActive+")
 		if len(key) <= len("ff0") && lspciHexRow.MatchString(key) {
 			return fn.readHexRow(key, value)
 		}

@@ -2,6 +2,7 @@ package topology_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"hydra/topology"
@@ -56,4 +57,30 @@ func TestLspciWithoutRootStillHasRootComplexes(t *testing.T) {
 	Capabilities: <access denied>
 `))
 	expect(t, "path", topology.PathBetween(host.GPUs()[0], host.NICs()[0]), topology.PHB)
+}
+
+func TestAnLspciListingThatIsCutShortSaysSo(t *testing.T) {
+	const top = `00:00.0 Host bridge: Intel Corporation Device 09a2
+	Control: I/O- Mem-
+`
+	const port = `00:01.0 PCI bridge: Intel Corporation Device 352a
+	Control: I/O+ Mem+
+	Bus: primary=00, secondary=01, subordinate=01, sec-latency=0
+	Capabilities: [40] Express (v2) Root Port (Slot+), MSI 00
+		LnkSta:	Speed 16GT/s, Width x16
+			TrErr- Train- SlotClk+ DLActive+ BWMgmt- ABWMgmt-
+`
+	const heading = "01:00.0 3D controller: NVIDIA Corporation Device 2330\n"
+	for listing, want := range map[string]string{
+		top + port:           "0000:00:01.0 has a live link to bus 01",
+		top + port + heading: "only the first lines of 0000:01:00.0",
+		top + port + heading + "\tControl: I/O- Mem+":        "",
+		top + strings.Replace(port, "Active+", "Active-", 1): "", // an empty slot
+		port: "", // someone asked lspci for one device
+	} {
+		got := parse(t, topology.ParseLspci, []byte(listing)).Unknown[topology.FactDevices]
+		if !strings.Contains(got, want) || (got == "") != (want == "") {
+			t.Errorf("got %q, want %q, for\n%s", got, want, listing)
+		}
+	}
 }

@@ -76,6 +76,8 @@ var hardwareCheck = Check{
 
 func checkHardware(e *exam) {
 	switch reason := e.lacks(topology.FactInterfaces); {
+	case e.lacks(topology.FactDevices) != "":
+		e.unknown(wholeHost, e.lacks(topology.FactDevices))
 	case len(e.hcas) > 0:
 		e.pass(wholeHost, "%s, %s", text.Count(len(e.gpus), "GPU"), text.Count(len(e.hcas), "RDMA NIC"))
 	case reason != "":

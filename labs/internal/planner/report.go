@@ -73,6 +73,7 @@ func unchecked(base *baseline) (names []string) {
 		{"memory", state.MemoryAvailable == nil},
 		{"the host's network", state.Network == nil},
 		{"devices in use", state.Holders == nil},
+		{"devices past the end of the capture", isUnknown(state, topology.FactDevices)},
 		{"IOMMU groups", state.Topology.IOMMU == nil || isUnknown(state, topology.FactIOMMU)},
 		{"VF limits", isUnknown(state, topology.FactSRIOV)},
 		{"RDMA devices", isUnknown(state, topology.FactInterfaces)},

@@ -170,6 +170,7 @@ func (v *View) unknownFacts() []string {
 		fact topology.Fact
 		name string
 	}{
+		{topology.FactDevices, "further devices"},
 		{topology.FactTree, "PCIe tree"}, {topology.FactNUMA, "NUMA nodes"}, {topology.FactLinks, "link state"},
 		{topology.FactCapabilities, "ACS and ATS"}, {topology.FactSRIOV, "SR-IOV"}, {topology.FactIOMMU, "IOMMU"},
 		{topology.FactDrivers, "drivers"}, {topology.FactBARs, "BARs"}, {topology.FactInterfaces, "interfaces"},

@@ -121,3 +121,14 @@ func TestAKeyRemovedFromTheLabFileIsRemovedFromTheGuest(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestAStepIsNotSkippedForLackOfATool(t *testing.T) {
+	guest := newRHEL(t)
+	if err := os.Remove(string(guest) + "/bin/cksum"); err != nil {
+		t.Fatal(err)
+	}
+	guest.boot(t, Stack{Driver: Open})
+	if state := guest.read("/run/hydra/state"); !strings.HasPrefix(state, "failed: ") || !strings.Contains(state, "needs cksum") {
+		t.Errorf("the guest says %q", state)
+	}
+}

@@ -6,7 +6,7 @@
 # kernel, and no step before it has been done since.
 stack_step() {
 	stamp=/var/lib/hydra-guest/$1.done what=$2
-	history=$(printf '%s\n' "${history:-$(uname -r)}" "$@" | cksum)
+	history=$(printf '%s\n' "${history:-$(uname -r)}" "$@" | cksum) || fail "$what needs cksum, which the image lacks; use an image with coreutils"
 	[ "$history" != "$(cat "$stamp" 2>/dev/null)" ] || return 0
 	rm -f "$stamp"
 	logged "$@" || fail "$what failed"

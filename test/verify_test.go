@@ -10,6 +10,9 @@ func TestVerifyNamesWhatIsWrong(t *testing.T) {
 	h := sandbox(t)
 	up(t, h, writeLab(t, h, "pair", oneNetwork+"vms: {vm1: {image: quick.qcow2}, vm2: {image: quick.qcow2}}"))
 
+	t.Run("an argument reaches the guest as it was typed", func(t *testing.T) {
+		h.Says(t, `hydra vm exec pair-vm1 echo café $'\xff' | od -An -tx1`, "63 61 66 c3 a9 20 ff 0a")
+	})
 	t.Run("an MTU that differs", func(t *testing.T) {
 		h.Guest(t, "pair-vm2", "ip link set rdma0 mtu 1400")
 		defer h.Guest(t, "pair-vm2", "ip link set rdma0 mtu 1500")

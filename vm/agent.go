@@ -10,7 +10,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
 
@@ -117,12 +119,31 @@ func (c *Conn) startInGuest(ctx context.Context, domain string, command []string
 		return 0, errors.New("no command to run")
 	}
 	var started struct{ PID int }
+	command = inASCII(command)
 	arguments := map[string]any{"path": command[0], "arg": command[1:], "capture-output": true}
 	err := c.askAgent(ctx, domain, "guest-exec", arguments, &started)
 	if hasCode(err, libvirt.ErrOperationUnsupported) || isDisabled(err) {
 		return 0, ErrExecDisabled
 	}
 	return started.PID, err
+}
+
+// inASCII returns a command that does the same and is written in ASCII. The way to the agent
+// fails on anything else with "failed to parse JSON: invalid utf-8 string", and JSON could not
+// carry bytes that are not UTF-8 in any case. So the guest's shell decodes the command.
+func inASCII(command []string) []string {
+	if !strings.ContainsFunc(strings.Join(command, ""), func(r rune) bool { return r > unicode.MaxASCII }) {
+		return command
+	}
+	var escaped strings.Builder
+	for _, b := range []byte(shellescape.QuoteCommand(command)) {
+		if b > unicode.MaxASCII || b == '\\' {
+			fmt.Fprintf(&escaped, `\0%03o`, b)
+		} else {
+			escaped.WriteByte(b)
+		}
+	}
+	return []string{"sh", "-c", `eval "exec $(printf %b "$1")"`, "sh", escaped.String()}
 }
 
 func isDisabled(err error) bool {

@@ -82,7 +82,7 @@ type Volume struct {
 	Group *int
 }
 
-// CreateVolume makes a volume in a running pool.
+// CreateVolume makes a volume in a running pool. For root, it returns once the volume is on the disk.
 func (c *Conn) CreateVolume(ctx context.Context, pool, name string, volume Volume) error {
 	definition := libvirtxml.StorageVolume{
 		Name:       name,
@@ -111,7 +111,7 @@ func (c *Conn) CreateVolume(ctx context.Context, pool, name string, volume Volum
 	if volume.Base == nil && lacksSpace(PoolPath(pool), volume.Size) {
 		return &fs.PathError{Op: "write", Path: PoolPath(pool, name), Err: unix.ENOSPC}
 	}
-	return c.call(ctx, slowLimit, func() error {
+	err = c.call(ctx, slowLimit, func() error {
 		// libvirt may still list a file that was deleted by hand.
 		if err := c.refresh(ctx, pool); err != nil {
 			return err
@@ -122,6 +122,28 @@ func (c *Conn) CreateVolume(ctx context.Context, pool, name string, volume Volum
 		}
 		return c.rpc.StorageVolUpload(created, volume.Content, 0, volume.Size, 0)
 	})
+	if err != nil {
+		return err
+	}
+	// libvirt does not sync an upload, so a power cut could leave a file of zeros.
+	return syncPaths(PoolPath(pool, name), PoolPath(pool), ImageDir)
+}
+
+// syncPaths writes files and folders to their disks. It passes over one that the caller
+// may not open, as happens to a member of libvirt's group who is not root.
+func syncPaths(paths ...string) error {
+	for _, name := range paths {
+		file, err := os.Open(name)
+		if errors.Is(err, fs.ErrPermission) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		if err := errors.Join(file.Sync(), file.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // lacksSpace says whether a folder is known to have fewer than size bytes free.

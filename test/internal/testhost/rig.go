@@ -29,9 +29,9 @@ func (h *Host) SSHConfig(t testing.TB, name string) string {
 }
 
 // Reboot restarts the rig's kernel. Its disks stay.
-func (h *Host) Reboot(t testing.TB) {
+func (h *Host) Reboot(t testing.TB, flags ...string) {
 	t.Helper()
-	reboot := exec.CommandContext(t.Context(), Rig.Script("reboot"))
+	reboot := exec.CommandContext(t.Context(), Rig.Script("reboot"), flags...)
 	reboot.Env, reboot.WaitDelay = h.environment, time.Second
 	if output, err := reboot.CombinedOutput(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		t.Fatalf("the rig did not come back: %v\n%s", err, output)

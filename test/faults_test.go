@@ -37,6 +37,15 @@ func TestFaultsLoseNothing(t *testing.T) {
 		refusesUp(t, h, "{ "+fill+"} 2>/dev/null; trap 'rm /var/lib/hydra/filler' EXIT; hydra up "+first, 1, "is full")
 	})
 
+	t.Run("it keeps the reserve for taking changes back", func(t *testing.T) {
+		const fillUp = "{ " + fill + "} 2>/dev/null; trap 'rm /var/lib/hydra/filler' EXIT; "
+		h.Run(t, "hydra vf create "+pf1+" --count 1")
+		refusesUp(t, h, fillUp+"hydra up "+first, 1, "is full")
+		h.Says(t, "stat -c %s /var/lib/hydra/reserve", "4194304")
+		h.Run(t, fillUp+"hydra vf delete "+pf1)
+		h.Unchanged(t, clean)
+	})
+
 	t.Run("two labs at once share a PF", func(t *testing.T) {
 		// The first goes on once the second has opened the lock, and so has to wait.
 		startSecond := "hydra up --no-wait " + second + " & echo $! >/tmp/second; await 'ls -l /proc/$!/fd | grep hydra/lock'"

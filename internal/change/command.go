@@ -142,22 +142,33 @@ func (m Machine) planFor(ctx context.Context, session *Session, makePlan func(*h
 }
 
 func (s *Session) carryOut(ctx context.Context, plan *Plan, then func() ([]journal.Step, error)) error {
-	if !plan.Release || len(plan.Steps) > 0 {
-		confirm := func() error {
-			if plan.Release {
-				return nil
-			}
-			more, err := then()
-			if err != nil {
-				return err
-			}
-			return s.run.Apply(ctx, more)
+	if plan.Release {
+		return s.remove(ctx, plan)
+	}
+	confirm := func() error {
+		more, err := then()
+		if err == nil && len(more) > 0 {
+			err = s.run.Journal.CheckRoom()
 		}
-		if err := s.Apply(ctx, plan.Steps, plan.Shared, confirm); err != nil {
+		if err != nil {
+			return err
+		}
+		return s.run.Apply(ctx, more)
+	}
+	if err := s.Apply(ctx, plan.Steps, plan.Shared, confirm); err != nil {
+		return err
+	}
+	return s.run.Forget(plan.Final)
+}
+
+// remove makes a plan's steps, and then undoes whatever else its owner has changed.
+func (s *Session) remove(ctx context.Context, plan *Plan) error {
+	if len(plan.Steps) > 0 {
+		if err := s.apply(ctx, plan.Steps, plan.Shared, nil); err != nil {
 			return err
 		}
 	}
-	if err := s.run.Forget(plan.Final); err != nil || !plan.Release {
+	if err := s.run.Forget(plan.Final); err != nil {
 		return err
 	}
 	return s.Release(ctx, false)

@@ -120,3 +120,14 @@ func TestASecondRunWaitsForTheFirst(t *testing.T) {
 	b.mustDo(Plan{Owner: "lab", Steps: links("a")})
 	b.expect("a", "a")
 }
+
+func TestWhatOthersRelyOnIsNotListedAsLeftToDo(t *testing.T) {
+	b := newBoard(t)
+	b.mustDo(Plan{Owner: "first", Steps: links("pf")})
+	b.mustDo(Plan{Owner: "second", Steps: links("vf"), Shared: sharedPF})
+	b.when("-vf", refuse)
+	err := b.do(t.Context(), Plan{Owner: "second", Release: true})
+	if err == nil || !strings.HasSuffix(err.Error(), "left to do:\n  turn off vf") {
+		t.Errorf("got %v", err)
+	}
+}

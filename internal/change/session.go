@@ -94,6 +94,16 @@ func (s *Session) reportStep(event journal.Event) {
 // Apply makes the steps and then calls confirm, if set. If either fails, or ctx
 // ends, this run's steps are undone.
 func (s *Session) Apply(ctx context.Context, list []journal.Step, shared []journal.Key, confirm func() error) error {
+	if len(list) > 0 {
+		if err := s.run.Journal.CheckRoom(); err != nil {
+			return err
+		}
+	}
+	return s.apply(ctx, list, shared, confirm)
+}
+
+// apply is Apply without the check for room, so that steps which remove something work on a full disk.
+func (s *Session) apply(ctx context.Context, list []journal.Step, shared []journal.Key, confirm func() error) error {
 	err := s.run.Join(shared)
 	if err == nil {
 		err = s.run.Apply(ctx, list)
@@ -137,10 +147,16 @@ func (s *Session) Release(ctx context.Context, purge bool) error {
 	return fmt.Errorf("%w%s", err, remains(s.run.Remaining(purge)))
 }
 
+// remains lists the undoing that is left. A change that others rely on too will stay, so it is not listed.
 func remains(entries []*journal.Entry) string {
-	text := "\nthe journal keeps what is left to do:"
+	text := ""
 	for _, entry := range entries {
-		text += "\n  " + entry.Undo
+		if len(entry.Owners) == 1 {
+			text += "\n  " + entry.Undo
+		}
+	}
+	if text != "" {
+		text = "\nthe journal keeps what is left to do:" + text
 	}
 	return text
 }

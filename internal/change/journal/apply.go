@@ -35,11 +35,6 @@ type Run struct {
 // Apply makes the steps in order. When ctx ends it stops between two steps,
 // never within one. The caller finishes with Commit or Rollback.
 func (r *Run) Apply(ctx context.Context, steps []Step) error {
-	if len(steps) > 0 {
-		if err := r.Journal.reserve(); err != nil {
-			return err
-		}
-	}
 	return inBatches(steps, r.together, func(step Step) error {
 		if err := ctx.Err(); err != nil {
 			return err

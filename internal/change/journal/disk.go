@@ -19,6 +19,8 @@ import (
 const (
 	reserveName  = "reserve"
 	reserveBytes = 4 << 20
+	// roomBytes is enough for the journal of a large lab.
+	roomBytes = 512 << 10
 )
 
 func isFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
@@ -32,17 +34,32 @@ func (j *Journal) explain(err error) error {
 	return nil
 }
 
-// reserve writes the reserve. It is called before any new change.
-func (j *Journal) reserve() error {
+// CheckRoom refuses new changes unless the disk has room for the reserve and for the journal to grow beside it.
+// A run that only takes changes back skips this, and may spend the reserve.
+func (j *Journal) CheckRoom() error {
+	if err := j.fillReserve(); err != nil {
+		return j.explain(err)
+	}
+	// Only a write tells, since quotas and blocks that are kept for root do not show in the free space.
+	trial, err := renameio.NewPendingFile(filepath.Join(j.dir, reserveName), renameio.WithTempDir(j.dir))
+	if err != nil {
+		return j.explain(err)
+	}
+	_, err = trial.Write(incompressible(roomBytes))
+	return j.explain(errors.Join(err, trial.Cleanup()))
+}
+
+// fillReserve writes the reserve, unless it is there.
+func (j *Journal) fillReserve() error {
 	if info, err := os.Stat(filepath.Join(j.dir, reserveName)); err == nil && info.Size() == reserveBytes {
 		return nil
 	}
-	return j.explain(j.writeFile(reserveName, incompressible()))
+	return j.writeFile(reserveName, incompressible(reserveBytes))
 }
 
 // incompressible returns random bytes, which take their room even on a file system that compresses.
-func incompressible() []byte {
-	filler := make([]byte, reserveBytes)
+func incompressible(size int) []byte {
+	filler := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(filler)
 	return filler
 }

@@ -50,9 +50,11 @@ configure_guest() {
 		PARTUUID=$root_uuid / ext4 rw,discard,errors=remount-ro,x-systemd.growfs 0 1
 		LABEL=EFI /boot/efi vfat defaults,umask=077 0 2
 	END
-	# An emulated timer can be too late for the kernel's check of it.
+	# An emulated timer can be too late for the kernel's check of it. On a busy machine, udev can
+	# also miss systemd's 90 seconds for finding the EFI partition, and the boot then ends in emergency mode.
+	local slow='no_timer_check systemd.default_device_timeout_sec=900 systemd.default_timeout_start_sec=900'
 	cat >"$tree/boot/grub/grub.cfg" <<-END
-		linux /vmlinuz root=PARTUUID=$root_uuid ro console=tty0 console=ttyS0,115200 consoleblank=0 no_timer_check
+		linux /vmlinuz root=PARTUUID=$root_uuid ro console=tty0 console=ttyS0,115200 consoleblank=0 $slow
 		initrd /initrd.img
 		boot
 	END

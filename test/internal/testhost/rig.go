@@ -28,7 +28,7 @@ func (h *Host) SSHConfig(t testing.TB, name string) string {
 	return regexp.MustCompile(`(?m)^(Control|Batch).*\n`).ReplaceAllString(renamed, "")
 }
 
-// Reboot restarts the rig's kernel. Its disks stay.
+// Reboot restarts the rig's kernel. Its disks stay. The flag --cut makes that a power cut.
 func (h *Host) Reboot(t testing.TB, flags ...string) {
 	t.Helper()
 	reboot := exec.CommandContext(t.Context(), Rig.Script("reboot"), flags...)

@@ -112,7 +112,7 @@ func start(t testing.TB, kind testhost.Kind, variant, usual string) (h *testhost
 // minutes start first, so that none of them is left to run alone at the end.
 var (
 	slots       = make(chan struct{}, 2)
-	isLong      = regexp.MustCompile(`^Test(Cloud|Cluster|Faults|GPUs|Guests|Hotplug|Labs|Persist)`).MatchString
+	isLong      = regexp.MustCompile(`^Test(Cloud|Cluster|Faults|GPUs|Guests|Hotplug|Labs|Persist|VLANs)`).MatchString
 	longWaiting sync.WaitGroup
 )
 

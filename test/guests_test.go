@@ -27,7 +27,7 @@ func TestGuestsOnAStockImageGetRDMA(t *testing.T) {
 	h := sandbox(t)
 	h.Run(t, "cd /root; ssh-keygen -q -t ed25519 -N '' -f ada; ssh-keygen -q -t ed25519 -N '' -f stranger")
 	h.Write(t, "/root/stock.yaml", stockLab)
-	planned := up(t, h, "/root/stock.yaml")
+	planned := up(t, h, "/root/stock.yaml", "--timeout 20m") // beside a rig, each guest gets a third of a core
 	if notes := strings.Join(planned.Notes, "\n"); strings.Contains(notes, "vm1: ") || strings.Contains(notes, "vm2: ") {
 		t.Errorf("a guest complains:\n%s", notes)
 	}
@@ -94,7 +94,7 @@ func TestGuestsOnAStockImageGetRDMA(t *testing.T) {
 		if result := h.Try(t, "hydra down stock"); result.ExitCode != 0 || strings.Contains(result.Stderr, "power was cut") {
 			t.Fatalf("the guests did not shut down cleanly: %s", result)
 		}
-		h.Run(t, "sed -i /vm2:/d /root/stock.yaml; hydra up --timeout 10m /root/stock.yaml")
+		h.Run(t, "sed -i /vm2:/d /root/stock.yaml; hydra up --timeout 20m /root/stock.yaml")
 		sees(t, "cat data", "precious")
 		hasRDMA(t)
 	})

@@ -14,7 +14,7 @@ import (
 )
 
 // CommandLimit is a little more than the longest --timeout that a test gives hydra.
-const CommandLimit = 12 * time.Minute
+const CommandLimit = 22 * time.Minute
 
 // Await defines the shell function with which every script waits: `await CONDITION [SECONDS]`.
 const Await = `await() {

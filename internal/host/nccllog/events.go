@@ -56,13 +56,15 @@ type wording struct {
 
 // wordings are tried in order. Each pattern starts with plain text, which is searched for first.
 var wordings = sync.OnceValue(func() []wording {
-	const completion = `Got completion .*\b(error|status)[ =]`
+	const completion = `Got completion .*\b(error|status)[ =]\(?`
 	says := func(event Event, pattern string) wording { return wording{event, regexp.MustCompile(pattern)} }
 	return []wording{
 		says(ViaThisMachine, ` via (P2P|SHM|direct shared memory)`),
 		says(ChoseSockets, `Using network Socket`),
 		says(RDMATurnedOff, `NCCL_IB_DISABLE set by environment to [1-9]`),
 		says(NoLibrary, `Failed to open libibverbs`),
+		// From 2.30, NCCL logs each name that it tries, and this is the last. The first is missing on most machines.
+		says(NoLibrary, ` not open libibverbs\.so\.1`),
 		says(NoDevice, `NET/IB ?: No device found`),
 		says(GDRTurnedOff, `NCCL_NET_GDR_LEVEL set by environment to (LOC|0)`),
 		says(CannotRegister, `GPU Direct RDMA Disabled for HCA`),
@@ -70,7 +72,8 @@ var wordings = sync.OnceValue(func() []wording {
 		says(RetriesExceeded, completion+`(12\b|IBV_WC_RETRY_EXC_ERR)`),
 		says(ProtectionError, completion+`(4\b|11\b|IBV_WC_LOC_PROT_ERR|IBV_WC_REM_OP_ERR)`),
 		says(TransferFailed, `Got completion `),
-		says(CannotConnect, `ibv_modify_qp failed`),
+		// NCCL logs the same words under INFO for an attempt that it will repeat.
+		says(CannotConnect, `NCCL WARN .*ibv_modify_qp failed`),
 		says(CannotLock, `Call to ibv_(reg_mr|create_cq|create_qp)\w* failed.*Cannot allocate memory`),
 		says(RegistrationError, `Call to ibv_reg_\w+ failed`),
 		says(PortError, `NET/IB.*async.*(port error|catastrophic)`),
@@ -80,6 +83,7 @@ var wordings = sync.OnceValue(func() []wording {
 		says(FabricNotReady, `system not yet initialized`),
 		says(DriverTooOld, `driver version is insufficient`),
 		says(DuplicateGPU, `Duplicate GPU detected`),
+		says(DuplicateGPU, `Multiple Ranks are using the same GPU`),
 		says(OtherWarning, `NCCL WARN `),
 	}
 })

@@ -28,6 +28,12 @@ var examples = map[string]Event{
 	"WARN Call to ibv_modify_qp failed with 110 Connection timed out, on dev mlx5_0:1":              CannotConnect,
 	"WARN socketStartConnect: Connect to 172.17.0.1<4711> failed : Software caused abort":           PeerUnreachable,
 	"WARN Cuda failure 802 'system not yet initialized'":                                            FabricNotReady,
+	"INFO Failed to open libibverbs.so[.1]":                                                         NoLibrary,
+	"INFO Count not open libibverbs.so.1":                                                           NoLibrary,
+	"INFO Could not open libibverbs.so.1":                                                           NoLibrary,
+	"WARN Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 1b000":                     DuplicateGPU,
+	"WARN Multiple Ranks are using the same GPU/Partition.":                                         DuplicateGPU,
+	"INFO NET/IB: Got completion with error (devIndex=0, wc->status=(IBV_WC_RETRY_EXC_ERR)12":       RetriesExceeded,
 	"WARN Something new": OtherWarning,
 }
 
@@ -36,6 +42,18 @@ func TestEachLineGivesItsEvent(t *testing.T) {
 		var log Log
 		if !log.Add("step 1\n"+prefix+line+"\n") || len(log.Seen) != 1 || log.Seen[want] != (Sighting{1, prefix + line}) {
 			t.Errorf("%s gives %v, want %s", line, log.Seen, want)
+		}
+	}
+}
+
+func TestWhatNCCLTriesAgainIsNoEvent(t *testing.T) {
+	for _, line := range []string{
+		"INFO Could not open libibverbs.so",
+		"INFO Call to ibv_modify_qp failed with 110 Connection timed out, on dev mlx5_0:1, retrying 1/35 after 100 msec of sleep",
+		"INFO socketPollConnect: connect to 10.0.0.2<4711> returned Connection refused, retrying (1/34) after sleep for 100 msec",
+	} {
+		if event, found := eventOf(prefix + line); found {
+			t.Errorf("%s gives %q", line, event)
 		}
 	}
 }

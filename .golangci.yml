@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [rig, nccl]
+  build-tags: [rig, nccl, gpu]
 linters:
   default: standard
   enable:

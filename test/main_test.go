@@ -111,11 +111,20 @@ func start(t testing.TB, kind testhost.Kind, variant, usual string) (h *testhost
 // Most of a host's work is on one core, so two tests run at a time. Those that take
 // minutes start first, so that none of them is left to run alone at the end.
 var (
-	slots  = make(chan struct{}, 2)
-	isLong = regexp.MustCompile(`^Test(Cloud|Cluster|Faults|GPUs|Guests|Hotplug|Images|` +
-		`Labs|Living|Persist|Power|Rails|VLANs|Workloads)`).MatchString
+	slots       = make(chan struct{}, 2)
 	longWaiting sync.WaitGroup
+
+	longTests = regexp.MustCompile(`^Test(Cloud|Cluster|Faults|GPUs|Guests|Hotplug|Images|` +
+		`Labs|Living|Persist|Power|Rails|Stack|VLANs|Workloads)`)
+	longInTheSoak = regexp.MustCompile(`^Test(Crash|Cycles|Power)`)
 )
+
+func isLong(name string) bool {
+	if soaking {
+		return longInTheSoak.MatchString(name)
+	}
+	return longTests.MatchString(name)
+}
 
 // takeTurn waits for a free slot. Tests that share a host that was left up run one by one.
 func takeTurn(t testing.TB) {

@@ -31,7 +31,7 @@ start=$EPOCHREALTIME; hydra up --timeout 20m /root/timed.yaml >/dev/null; end=$E
 wait $!; echo $start $end`
 
 // The image is baked, so that no installation lengthens the boot and hides what up adds to it.
-// Two boots differ by more than up adds, so up is also compared with the very boot that it waited for.
+// The boot that up waited for shows what up adds around a boot. The boot alone also shows how much its waiting slows one.
 func BenchmarkUpAgainstBoot(b *testing.B) {
 	h := start(b, testhost.Sandbox, "debian-13", "debian-13")
 	b.Cleanup(h.Close)

@@ -10,7 +10,7 @@ import (
 )
 
 // machinesOnOneGPU returns machines that share this one's first GPU, and talk over loopback.
-// NCCL takes processes with different host IDs for different machines, and only so lets two ranks have one GPU.
+// NCCL takes processes with different host IDs for different machines, so it does not see that they have one GPU.
 func machinesOnOneGPU(t *testing.T, hostIDs ...string) (machines []*testMachine) {
 	libraries := strings.Trim(os.Getenv("HYDRA_NCCL")+":"+os.Getenv("LD_LIBRARY_PATH"), ":")
 	for _, id := range hostIDs {

@@ -262,6 +262,35 @@ func TestASweepThatFailsIsANote(t *testing.T) {
 	}
 }
 
+// perftest measures the clock anew for each size, and prints 0.00 for a size where that fails.
+func TestASizeThatPerftestCouldNotTimeIsNoFigure(t *testing.T) {
+	for spoiledRuns, want := range map[int32]string{
+		2: "[380 390] []",
+		3: "[] [the bandwidth by message size could not be measured: a: perftest reported no data moved]",
+	} {
+		m := healthy()
+		var runs atomic.Int32
+		usual := m.perftest
+		m.perftest = func(route string, command []string) (string, int) {
+			switch {
+			case !slices.Contains(command, "-a"):
+				return usual(route, command)
+			case runs.Add(1) <= spoiledRuns:
+				return runAt(route, 380) + "Correlation coefficient r^2: 0.71 < 0.9\n 131072 1000 0.00 0.00 0.000000\n", 0
+			}
+			return runAt(route, 380) + " 131072 1000 0.00 390.00 0.37\n", 0
+		}
+		result := between(t, m, healthy(), Options{Quick: true, Sweep: true}).Results[0]
+		var onHostMemory []float64
+		for _, figure := range result.Sweeps[:min(2, len(result.Sweeps))] {
+			onHostMemory = append(onHostMemory, *figure.Gbps)
+		}
+		if got := fmt.Sprint(onHostMemory, result.Notes); got != want || result.Verdict != DMABUF {
+			t.Errorf("after %d spoiled runs, want %s; got %s and %s", spoiledRuns, want, got, result.Verdict)
+		}
+	}
+}
+
 func TestAutoLeavesAPerftestThatCannotLoadCUDA(t *testing.T) {
 	m := healthy()
 	m.on("dmabuf", "Failed to load CUDA library dynamically", 1)

@@ -153,7 +153,7 @@ func (p perftestEngine) run(ctx context.Context, t test, flags ...string) ([]per
 		needsLongerTimeout := !p.bed.hardware && perftest.BrokeOff(err) && !slices.Contains(flags, "-u")
 		// With -R, the client can connect before the server listens, and then crash.
 		crashed := errors.Is(err, perftest.ErrCrashed)
-		// A busy host spoils perftest's measuring of the clock (its src/get_clock.c), and with it every figure.
+		// A busy host spoils perftest's measuring of the clock (its src/get_clock.c), and with it the figure.
 		if !needsLongerTimeout && !crashed && !errors.Is(err, errNoData) {
 			break
 		}
@@ -200,7 +200,7 @@ func (p perftestEngine) runOnce(ctx context.Context, t test, flags []string) (ro
 		return err
 	}
 	err = p.bed.runBoth(ctx, runServer, runClient)
-	if err == nil && (len(rows) == 0 || max(rows[0].Gbps, rows[0].Microseconds) <= 0) {
+	if err == nil && (len(rows) == 0 || slices.ContainsFunc(rows, perftest.Row.IsBlank)) {
 		err = fmt.Errorf("%s: %w", client.Name, perftest.AsOwnTrouble(errNoData))
 	}
 	return rows, err

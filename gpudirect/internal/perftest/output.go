@@ -17,6 +17,10 @@ type Row struct {
 	Microseconds float64
 }
 
+// IsBlank says whether the row lacks a figure. perftest measures the CPU's clock for each row,
+// and prints a bandwidth of zero if that fails.
+func (r Row) IsBlank() bool { return r.Gbps == 0 && r.Microseconds == 0 }
+
 // isPlausible is false for what only a garbled line can give, such as an infinite rate.
 func (r Row) isPlausible() bool {
 	return r.Bytes > 0 && r.Gbps >= 0 && !math.IsInf(r.Gbps, 0) && r.Microseconds >= 0

@@ -105,6 +105,8 @@ func monitorsPerftest(t *testing.T, h *testhost.Host) {
 	// The long timeout keeps a slow guest from sending packets again, which the port would count and perftest would not.
 	const perftest = `gid=$(grep -l :ffff: /sys/class/infiniband/rxe_rdma0/ports/1/gids/* | head -n 1)
 		exec timeout 400 ib_write_bw -F -d rxe_rdma0 -x "${gid##*/}" -s 65536 -t 8 -u 22 -D 90 -f 2 "$@"`
+	// perftest counts its messages between the two margins of -f.
+	const countedSeconds = 90 - 2*2
 	printed := h.Run(t, `perftest='`+perftest+`'
 		trap 'kill $(jobs -p) 2>/dev/null || true' EXIT
 		hydra vm exec -n node2 sh -c "$perftest" >&2 &
@@ -114,12 +116,13 @@ func monitorsPerftest(t *testing.T, h *testhost.Host) {
 		hydra vm exec -n node1 sh -c "$perftest" sh "$(hydra vm exec -n node2 ip -4 -br address show rdma0 | grep -oP '[0-9.]+(?=/)')"
 		kill $monitor; wait $monitor`)
 	readings := h.Run(t, "cat /tmp/readings")
-	row := regexp.MustCompile(`(?m)^\s*65536\s+\d+\s+\S+\s+([0-9.]+)`).FindStringSubmatch(printed)
+	// The count is used because perftest's own bandwidth is zero when a busy host keeps it from measuring the CPU's clock.
+	row := regexp.MustCompile(`(?m)^\s*65536\s+(\d+)\s`).FindStringSubmatch(printed)
 	if row == nil {
 		t.Fatal(printed)
 	}
-	mebibytes, _ := strconv.ParseFloat(row[1], 64)
-	want := mebibytes * (1 << 20) * 8 / 1e9
+	messages, _ := strconv.ParseFloat(row[1], 64)
+	want := messages * 65536 * 8 / countedSeconds / 1e9
 	for machine, direction := range map[string]string{"node1": "tx_gbps", "node2": "rx_gbps"} {
 		got, rates := rateWhileBusy(t, readings, machine, direction, want/10)
 		t.Logf("perftest has %.4f Gb/s, and %s of %s is %.4f: %.3f of it", want, direction, machine, got, got/want)
